@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Instance, Price, Traffic};
+use crate::server::typed;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +48,7 @@ impl Scenario {
             layers = layers.set_override_option(*key, value.clone())?;
         }
         let mut scenario: Self =
-            layers.build().and_then(Config::try_deserialize).context("The scenario is not valid")?;
+            layers.build().map_err(Into::into).and_then(typed::read).context("The scenario is not valid")?;
         scenario.prices.sort_by(|a, left, b, right| (left.meter, a).cmp(&(right.meter, b)));
         scenario.check()?;
         Ok(scenario)
@@ -115,6 +116,8 @@ mod tests {
     fn a_mistake_is_named() {
         for (text, named) in [
             ("[traffic]\nthink_secs = 9", "think_secs"),
+            ("[measure]\nruns = 7.5", "`measure.runs`: expected a whole number"),
+            ("[measure]\nrtt_ms = true", "`measure.rtt_ms`: expected a number"),
             ("[traffic]\nthink_seconds = -1", "`traffic.think_seconds` is -1"),
             ("[traffic]\nvisits_per_day = nan", "`traffic.visits_per_day` is NaN"),
             ("[traffic]\nhourly_weights = [1, 2]", "24 numbers"),

@@ -8,6 +8,7 @@ mod probes;
 mod service;
 mod settings;
 mod telemetry;
+pub(crate) mod typed;
 
 pub use self::{
     docs::openapi,

@@ -7,6 +7,7 @@ use config::{Config, ConfigError, Environment, File, FileFormat};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
+use super::typed;
 use crate::{
     auth::JwtSettings,
     model, python,
@@ -79,8 +80,7 @@ pub struct LogSettings {
 
 /// How a log line is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-// Read as a name, so that the error for a wrong one lists the right ones.
-#[serde(variant_identifier, rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum LogFormat {
     /// For people.
     Text,
@@ -108,14 +108,10 @@ fn list<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<V
         .collect())
 }
 
-/// The error's place and cause, without the line or the text that it quotes, which may be a credential.
-fn without_values(error: ConfigError) -> anyhow::Error {
+/// A syntax error's place and cause, without the line that it quotes, which may hold a credential.
+fn without_excerpt(error: ConfigError) -> anyhow::Error {
     let is_excerpt = |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
-    let message = error.to_string().lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": ");
-    match message.split_once("string \"").zip(message.rsplit_once("\", expected")) {
-        Some(((before, _), (_, after))) => anyhow::anyhow!("{before}text, expected{after}"),
-        None => anyhow::anyhow!(message),
-    }
+    anyhow::anyhow!(error.to_string().lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": "))
 }
 
 impl Settings {
@@ -152,7 +148,7 @@ impl Settings {
         let layers = Config::builder()
             .add_source(File::from_str(file, FileFormat::Toml))
             .add_source(environment.source(Some(variables.into_iter().collect())));
-        layers.build().and_then(Config::try_deserialize).map_err(without_values)
+        typed::read(layers.build().map_err(without_excerpt)?)
     }
 
     pub(crate) fn has_credentials(&self) -> bool {
@@ -232,6 +228,7 @@ mod tests {
             (layer("[models]\ndefault = 'hunter2'", &[]), "`models.default`"),
             (layer("", &[("GRAPHWIRE_JWT", "a\", expected hunter2")]), "`jwt`"),
             (layer("", &[("GRAPHWIRE_NO_AUTH", "hunter2")]), "`no_auth`"),
+            (layer("", &[("GRAPHWIRE_PORT", "hunter2")]), "`port`"),
         ] {
             let error = error.unwrap_err();
             assert!(error.contains(place) && !error.contains("hunter2"), "{error}");
@@ -245,8 +242,51 @@ mod tests {
     }
 
     #[test]
-    fn a_port_out_of_range_is_refused() {
-        assert!(layer("", &[("PORT", "70000")]).unwrap_err().contains("port"));
+    fn a_value_of_the_wrong_type_is_named_from_the_file_and_the_environment() {
+        let (numbers, truths) = (&["80.7", "-1", "true", "1e30", "nan", "[1]"][..], &["2", "0.5", "[true]"][..]);
+        for (key, wrong, expected) in [
+            ("port", &["80.7", "70000", "true"][..], "a whole number from 0 to 65535"),
+            ("limits.live_runs", numbers, "a whole number"),
+            ("limits.recursion_limit", numbers, "a whole number"),
+            ("models.a.retries", numbers, "a whole number"),
+            ("python.workers", numbers, "a whole number"),
+            ("no_auth", truths, "`true` or `false`"),
+            ("models.a.usage", truths, "`true` or `false`"),
+            ("limits", &["5", "[1, 2]"], "a table"),
+            ("models", &["5", "[]"], "a table"),
+        ] {
+            let name = format!("GRAPHWIRE_{}", key.replace('.', "__").to_uppercase());
+            for value in wrong {
+                for error in [layer(&format!("{key} = {value}"), &[]), layer("", &[(&name, value)])] {
+                    let error = error.unwrap_err();
+                    assert!(error.starts_with(&format!("`{key}`: expected {expected}")), "{value}: {error}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn nothing_is_turned_into_text() {
+        let texts = ["host", "store", "jwt.secret", "models.a.api_key", "python.interpreter", "log.level"];
+        for key in texts.into_iter().chain(["log.format", "browser_messages", "api_keys", "cors_origins"]) {
+            for value in ["1", "4711", "true", "[4711]", "{text = 4711}"] {
+                let error = layer(&format!("{key} = {value}"), &[]).unwrap_err();
+                assert!(error.starts_with(&format!("`{key}`: expected ")) && !error.contains("4711"), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_variable_spells_a_value_as_people_type_it() {
+        for (truth, spellings) in
+            [(true, ["true", "True", " 1 ", "yes", "ON"]), (false, ["false", "FALSE", "0", "no", "off"])]
+        {
+            for spelling in spellings {
+                assert_eq!(layer("", &[("GRAPHWIRE_NO_AUTH", spelling)]).unwrap().no_auth, truth, "{spelling}");
+            }
+        }
+        let settings = layer("", &[("PORT", " 8081\r\n"), ("GRAPHWIRE_MODELS__A__MODEL", "3.50")]).unwrap();
+        assert_eq!((settings.port, settings.models.0["a"].model.as_deref()), (8081, Some("3.50")));
     }
 
     #[test]
