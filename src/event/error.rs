@@ -64,7 +64,7 @@ codes! {
     HttpError 502 "The service that an `http` node calls failed, or refused the call"
     StoreUnavailable 503 "The store is full, locked or unreachable"
     AuthUnavailable 503 "The keys of the JWT's provider cannot be fetched"
-    TooManyConnections 503 "This instance is at its limit of open connections"
+    TooManyConnections 503 "The caller or this instance is at its limit of open connections or arriving bytes"
     ShuttingDown 503 "This instance is stopping; reconnect"
     NodeTimeout 504 "A node took longer than its `timeout_ms`"
     DeadlineExceeded 504 "The run took longer than its deadline"

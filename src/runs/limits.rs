@@ -14,6 +14,8 @@ pub struct Limits {
     pub request_bytes: usize,
     /// How long a request body, or the `auth` frame of a WebSocket, may take to arrive.
     pub request_timeout_ms: u64,
+    /// What all bodies and messages that are still arriving may hold, past the first 64 KiB of each.
+    pub arriving_bytes: usize,
     /// The largest state of a thread, as JSON.
     pub state_bytes: usize,
     /// The highest `recursion_limit` that a request may ask for.
@@ -34,6 +36,8 @@ pub struct Limits {
     pub key_requests_per_minute: u32,
     /// The most streams, sockets and blocking calls open on this instance.
     pub connections: usize,
+    /// The most of them for one ticket or JWT subject; 0 for no limit.
+    pub user_connections: usize,
     /// How long a connection lasts at most, since its credential is checked only when it opens.
     pub connection_ms: u64,
     /// How often a stream or socket shows that it is alive.
@@ -56,6 +60,7 @@ impl Default for Limits {
         Self {
             request_bytes: 8 << 20,
             request_timeout_ms: 60_000,
+            arriving_bytes: 128 << 20,
             state_bytes: 64 << 20,
             recursion_limit: 1000,
             each_items: 10_000,
@@ -66,6 +71,7 @@ impl Default for Limits {
             user_requests_per_minute: 1200,
             key_requests_per_minute: 0,
             connections: 25_000,
+            user_connections: 256,
             connection_ms: HOUR,
             heartbeat_ms: 10_000,
             run_deadline_ms: HOUR,
@@ -84,6 +90,7 @@ impl Limits {
         for (name, value) in [
             ("request_bytes", self.request_bytes as u64),
             ("request_timeout_ms", self.request_timeout_ms),
+            ("arriving_bytes", self.arriving_bytes as u64),
             ("state_bytes", self.state_bytes as u64),
             ("recursion_limit", self.recursion_limit.into()),
             ("each_items", self.each_items as u64),

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{
     Gateway,
     request::{header, with_headers},
+    shares::{Arrival, NO_ROOM},
 };
 use crate::{
     event::{Code, Error, Object, Result, json},
@@ -30,8 +31,10 @@ impl Gateway {
         if declared.is_some_and(|length| length > limit) {
             return Err(too_large(limit));
         }
+        let (arrival, payload) = Arrival::watch(&self.room, request, payload);
         match tokio::time::timeout(Duration::from_millis(patience), payload.to_bytes_limited(limit)).await {
             Ok(Ok(Ok(bytes))) => self.check_density(&bytes).map(|()| bytes),
+            Ok(Ok(Err(_))) if arrival.borrow().crowded_out => Err(Code::TooManyConnections.error(NO_ROOM)),
             Ok(Ok(Err(broken))) => Err(Code::InvalidRequest.error(format!("The body broke off: {broken}."))),
             Ok(Err(_)) => Err(too_large(limit)),
             Err(_) => Err(Code::RequestTimeout.error(format!("The body did not arrive within {patience} ms."))),

@@ -6,13 +6,14 @@ use actix_web::{
     HttpRequest, HttpResponseBuilder,
     http::header::{AUTHORIZATION, CACHE_CONTROL, LOCATION},
 };
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 use uuid::Uuid;
 
 use super::{
     Meter,
     meter::{Connection, Transport},
     request::Query,
+    shares::{Seat, Seats},
 };
 use crate::{
     auth::{Authenticator, Caller, Credential, Grant, RateLimit},
@@ -32,6 +33,21 @@ pub struct Gateway {
     pub mount: String,
     /// For keys, and for users.
     rates: Arc<[RateLimit; 2]>,
+    seats: Arc<Seats>,
+    /// For the bodies and messages that are still arriving.
+    pub(super) room: Arc<Semaphore>,
+    /// The same for sockets that have yet to give a credential, so that they take none from those that have.
+    pub(super) strangers_room: Arc<Semaphore>,
+}
+
+/// Whose allowance as a user a caller draws on. A key has none.
+fn user_of(caller: &Caller) -> Option<Arc<str>> {
+    match caller.grant {
+        Grant::Key => None,
+        Grant::User => Some(caller.owner.clone()),
+        // A back end hands these to all its users, and one of them must not use up the rest's allowance.
+        Grant::ReadRun(run) => Some(run.to_string().into()),
+    }
 }
 
 /// The credential in the headers of a request.
@@ -50,7 +66,11 @@ pub fn credential<'a>(request: &'a HttpRequest, query: &'a Query) -> Option<Cred
 impl Gateway {
     pub fn new(runner: Arc<Runner>, auth: Authenticator) -> Self {
         let rates = [runner.limits.key_requests_per_minute, runner.limits.user_requests_per_minute].map(RateLimit::new);
-        Self { runner, auth: auth.into(), meter: Arc::default(), mount: String::new(), rates: rates.into() }
+        let largest = runner.limits.request_bytes;
+        let [room, strangers_room] =
+            [runner.limits.arriving_bytes.max(largest), largest].map(|bytes| Semaphore::new(bytes).into());
+        let (meter, seats, mount) = Default::default();
+        Self { runner, auth: auth.into(), meter, mount, rates: rates.into(), seats, room, strangers_room }
     }
 
     /// The caller of a request, and its query, which may hold only `ticket` and the `known` parameters.
@@ -71,12 +91,7 @@ impl Gateway {
     /// Counts a request or a WebSocket command.
     pub fn count(&self, caller: &Caller) -> Result<()> {
         let [keys, users] = &*self.rates;
-        let counted = match caller.grant {
-            Grant::Key => keys.check(&caller.owner),
-            Grant::User => users.check(&caller.owner),
-            // A back end hands these to all its users, and one of them must not use up the rest's allowance.
-            Grant::ReadRun(run) => users.check(&run.to_string().into()),
-        };
+        let counted = user_of(caller).map_or_else(|| keys.check(&caller.owner), |user| users.check(&user));
         counted.map_err(|wait| {
             let seconds = wait.as_secs() as u32 + 1;
             let error = Code::RateLimited.error(format!("Too many requests. Try again in {seconds} s."));
@@ -84,10 +99,24 @@ impl Gateway {
         })
     }
 
+    /// Counts a connection against its user. Sockets with no caller yet count as one, with a tenth of all connections.
+    pub(super) fn seat(&self, caller: Option<&Caller>) -> Result<Option<Seat>> {
+        let limits = &self.runner.limits;
+        let (holder, limit, whose) = match caller.map(user_of) {
+            None => ("".into(), limits.connections.div_ceil(10), "that await a credential"),
+            Some(Some(user)) if limits.user_connections > 0 => (user, limits.user_connections, "for one user"),
+            Some(_) => return Ok(None),
+        };
+        self.seats.take(holder, limit).map(Some).ok_or_else(|| {
+            Code::TooManyConnections
+                .error(format!("The server has its limit of {limit} connections {whose}. Try again."))
+        })
+    }
+
     /// Meters a connection until it is dropped.
-    pub fn connect(&self, transport: Transport) -> Result<Connection> {
+    pub fn connect<'a>(&self, transport: Transport, caller: impl Into<Option<&'a Caller>>) -> Result<Connection> {
         let limit = self.runner.limits.connections;
-        self.meter.connect(transport, limit).ok_or_else(|| {
+        self.meter.connect(transport, limit, self.seat(caller.into())?).ok_or_else(|| {
             Code::TooManyConnections.error(format!("The server has its limit of {limit} connections. Try again."))
         })
     }

@@ -19,6 +19,8 @@ use prometheus_client::{
     },
 };
 
+use super::shares::Seat;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
     Rest,
@@ -78,14 +80,24 @@ impl Meter {
         change(usage)
     }
 
-    pub(super) fn connect(self: &Arc<Self>, transport: Transport, limit: usize) -> Option<Connection> {
+    pub(super) fn connect(
+        self: &Arc<Self>,
+        transport: Transport,
+        limit: usize,
+        seat: Option<Seat>,
+    ) -> Option<Connection> {
         // An HTTP request carries its run from start to finish; only a socket can be idle.
         let (at, idle) = (transport as usize, transport == Transport::Ws);
         self.update(|usage| {
             ((usage.open.iter().sum::<u32>() as usize) < limit).then(|| {
                 usage.open[at] += 1;
                 usage.idle[at] += u32::from(idle);
-                Connection(Rc::new(Open { meter: self.clone(), at, runs: Cell::new(u32::from(!idle)) }))
+                Connection(Rc::new(Open {
+                    meter: self.clone(),
+                    at,
+                    runs: Cell::new(u32::from(!idle)),
+                    seat: seat.into(),
+                }))
             })
         })
     }
@@ -99,12 +111,17 @@ struct Open {
     meter: Arc<Meter>,
     at: usize,
     runs: Cell<u32>,
+    seat: Cell<Option<Seat>>,
 }
 
 /// A run on a socket.
 pub struct Carrying(Rc<Open>);
 
 impl Connection {
+    pub fn reseat(&self, seat: Option<Seat>) {
+        self.0.seat.set(seat);
+    }
+
     pub fn carry(&self) -> Carrying {
         if self.0.runs.replace(self.0.runs.get() + 1) == 0 {
             self.0.meter.update(|usage| usage.idle[self.0.at] -= 1);

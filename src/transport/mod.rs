@@ -9,6 +9,7 @@ mod plain;
 mod request;
 mod resources;
 mod rest;
+mod shares;
 mod socket;
 mod sse;
 mod ws;

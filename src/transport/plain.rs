@@ -157,7 +157,8 @@ pub async fn invoke(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, PlainError> {
-    let (call, connection) = (Call::of(&gateway, &request).await?, gateway.connect(Transport::Rest)?);
+    let call = Call::of(&gateway, &request).await?;
+    let connection = gateway.connect(Transport::Rest, &call.caller)?;
     let reader = call.start(&gateway, &connection, call.request(gateway.json(&request, payload).await?)?).await?;
     let (run, mut response) = (reader.run.id, name_run(&gateway, &call, &reader));
     let (events, updates): (Vec<_>, Vec<_>) = match call.updates(&gateway, reader).try_collect().await {
@@ -186,7 +187,8 @@ pub async fn stream(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, PlainError> {
-    let (call, connection) = (Call::of(&gateway, &request).await?, gateway.connect(Transport::Sse)?);
+    let call = Call::of(&gateway, &request).await?;
+    let connection = gateway.connect(Transport::Sse, &call.caller)?;
     let reader = if let Some((run, after)) = last_event_id(&request)? {
         gateway.body(&request, payload).await?;
         let filter = Filter::new(Some(&[Kind::Step]), Some(false));
@@ -226,7 +228,7 @@ pub async fn connect(
         Err(error) if error.code.status() != 401 => return Err(error.into()),
         checked => checked.ok(),
     };
-    let (response, mut socket) = Socket::accept(gateway, &request, payload)?;
+    let (response, mut socket) = Socket::accept(gateway, &request, payload, call.as_ref().map(|call| &call.caller))?;
     actix_web::rt::spawn(async move {
         let Some(call) = call else { return socket.close(CloseCode::Policy, "Invalid token").await };
         let (inputs, waiting) = Backlog::new(socket.gateway.runner.limits.request_bytes);

@@ -179,7 +179,7 @@ fn preferred_wait(request: &HttpRequest) -> Option<&str> {
 )]
 pub async fn wait(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     let (asked, (caller, _)) = (Instant::now(), gateway.admit(&request, &[]).await?);
-    let connection = gateway.connect(Transport::Rest)?;
+    let connection = gateway.connect(Transport::Rest, &caller)?;
     let until = preferred_wait(&request).map(|seconds| gateway.after("Prefer: wait", seconds)).transpose()?;
     let reader = gateway.runner.start(&caller, gateway.run_request(&request, payload).await?).await?;
     connection.started(asked);
@@ -201,7 +201,7 @@ pub async fn wait(gateway: Data<Gateway>, request: HttpRequest, payload: Payload
 )]
 pub async fn start(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     let (caller, _) = gateway.admit(&request, &[]).await?;
-    let _connection = gateway.connect(Transport::Rest)?;
+    let _connection = gateway.connect(Transport::Rest, &caller)?;
     let asked = gateway.run_request(&request, payload).await?;
     let kinds = asked.events.as_ref().map(|kinds| json::to_string(kinds).replace(['[', '"', ']'], ""));
     let mut filter = kinds.map_or_else(String::new, |kinds| format!("&events={kinds}"));
@@ -232,7 +232,7 @@ pub async fn start(gateway: Data<Gateway>, request: HttpRequest, payload: Payloa
 )]
 pub async fn read(gateway: Data<Gateway>, request: HttpRequest, id: Path<String>) -> Result<HttpResponse> {
     let (caller, query) = gateway.admit(&request, &["wait", "events", "output"]).await?;
-    let connection = gateway.connect(Transport::Rest)?;
+    let connection = gateway.connect(Transport::Rest, &caller)?;
     let (id, until) = (run_id(&id)?, gateway.after("wait", query.get("wait").unwrap_or("0"))?);
     let reader = gateway.runner.subscribe(&caller, id, 0, query.filter()?).await?;
     connection.rejoined();

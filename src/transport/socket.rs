@@ -1,6 +1,6 @@
 //! The upkeep of a WebSocket, whatever is said on it: sizes, pings, its lifetime and how it closes.
 
-use std::time::Duration;
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -19,8 +19,12 @@ use tokio::{
 use super::{
     Gateway,
     meter::{Connection, Transport},
+    shares::{Arrival, NO_ROOM},
 };
-use crate::event::{Code, Result, json};
+use crate::{
+    auth::Caller,
+    event::{Code, Result, json},
+};
 
 /// How long a socket that is closing waits for its peer to take what is queued.
 const PARTING: Duration = Duration::from_millis(300);
@@ -30,6 +34,7 @@ pub struct Socket {
     pub connection: Connection,
     pub session: Session,
     frames: AggregatedMessageStream,
+    arrival: Rc<RefCell<Arrival>>,
     /// What sends on this socket beside its own loop. They are stopped with it.
     senders: JoinSet<()>,
     next_ping: Instant,
@@ -37,7 +42,14 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn accept(gateway: Data<Gateway>, request: &HttpRequest, payload: Payload) -> Result<(HttpResponse, Self)> {
+    pub fn accept(
+        gateway: Data<Gateway>,
+        request: &HttpRequest,
+        payload: Payload,
+        caller: Option<&Caller>,
+    ) -> Result<(HttpResponse, Self)> {
+        let room = if caller.is_some() { &gateway.room } else { &gateway.strangers_room };
+        let (arrival, payload) = Arrival::watch(room, request, payload);
         let (mut response, session, frames) = actix_ws::handle(request, payload)
             .map_err(|why| Code::InvalidRequest.error(format!("This route takes a WebSocket handshake: {why}")))?;
         let limits = &gateway.runner.limits;
@@ -46,15 +58,22 @@ impl Socket {
             .insert(HeaderName::from_static("x-heartbeat-ms"), HeaderValue::from(limits.heartbeat_ms));
         let frames = frames.max_frame_size(limits.request_bytes).aggregate_continuations();
         let socket = Self {
-            connection: gateway.connect(Transport::Ws)?,
+            connection: gateway.connect(Transport::Ws, caller)?,
             session,
             frames: frames.max_continuation_size(limits.request_bytes),
+            arrival,
             senders: JoinSet::new(),
             next_ping: Instant::now() + gateway.heartbeat(),
             closing_time: gateway.closing_time(),
             gateway,
         };
         Ok((response, socket))
+    }
+
+    /// A socket that was accepted with no caller has one now.
+    pub fn assign(&mut self, caller: &Caller) -> Result<()> {
+        self.arrival.borrow_mut().move_to(&self.gateway.room);
+        self.gateway.seat(Some(caller)).map(|seat| self.connection.reseat(seat))
     }
 
     /// Sends `text`, waiting while the peer is behind. A peer that has gone is noticed by [`Self::receive`].
@@ -91,10 +110,14 @@ impl Socket {
             match frame {
                 Ok(AggregatedMessage::Text(text)) => return Some(self.parse(text.as_bytes())),
                 Ok(AggregatedMessage::Binary(bytes)) => return Some(self.parse(&bytes)),
+                Ok(_) if self.is_message_late() => {
+                    break (CloseCode::Policy, "The message did not arrive within `limits.request_timeout_ms`.");
+                }
                 Ok(AggregatedMessage::Ping(bytes)) => Box::pin(self.session.pong(&bytes)).await.ok()?,
                 Ok(AggregatedMessage::Pong(_)) => {}
                 Ok(AggregatedMessage::Close(_)) => break (CloseCode::Normal, ""),
                 Err(ProtocolError::Overflow) => break (CloseCode::Size, "The message is over `limits.request_bytes`."),
+                Err(_) if self.arrival.borrow().crowded_out => break (CloseCode::Again, NO_ROOM),
                 Err(_) => break (CloseCode::Protocol, "The frame is not valid WebSocket, or its text is not UTF-8."),
             }
         };
@@ -102,7 +125,12 @@ impl Socket {
         None
     }
 
+    fn is_message_late(&self) -> bool {
+        self.arrival.borrow().has_held_room_for(Duration::from_millis(self.gateway.runner.limits.request_timeout_ms))
+    }
+
     fn parse(&self, message: &[u8]) -> Result<Value> {
+        self.arrival.borrow_mut().end();
         self.gateway.check_density(message).and_then(|()| json::parse(message))
     }
 

@@ -105,7 +105,7 @@ fn follow(gateway: &Gateway, connection: Connection, reader: Reader) -> HttpResp
 )]
 pub async fn stream(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     let (asked, (caller, _)) = (Instant::now(), gateway.admit(&request, &[]).await?);
-    let connection = gateway.connect(Transport::Sse)?;
+    let connection = gateway.connect(Transport::Sse, &caller)?;
     let reader = if let Some((run, after)) = last_event_id(&request)? {
         let first: RunRequest = gateway.optional_json(&request, payload).await?;
         gateway.runner.subscribe(&caller, run, after, first.filter()).await.inspect(|_| connection.rejoined())?
@@ -133,7 +133,7 @@ pub async fn stream(gateway: Data<Gateway>, request: HttpRequest, payload: Paylo
 )]
 pub async fn events(gateway: Data<Gateway>, request: HttpRequest, id: Path<String>) -> Result<HttpResponse> {
     let (caller, query) = gateway.admit(&request, &["after", "events", "output"]).await?;
-    let (connection, id) = (gateway.connect(Transport::Sse)?, run_id(&id)?);
+    let (connection, id) = (gateway.connect(Transport::Sse, &caller)?, run_id(&id)?);
     let after = match last_event_id(&request)? {
         Some((run, seq)) if run == id => seq,
         Some(_) => return Err(Code::InvalidCursor.error("`Last-Event-ID` is an event of another run.")),

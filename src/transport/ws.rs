@@ -120,8 +120,9 @@ impl ClientFrame {
 /// Open a WebSocket
 ///
 /// The client sends `ClientFrame`s, and gets `ServerFrame`s and `Event`s, all as JSON text. A bad frame gets an
-/// error and the socket stays open. Close codes: 1008 for a refused credential, 1009 for a message over the size
-/// limit, 1012 when the instance stops, 1001 after an hour. After the last two, reconnect and `join`.
+/// error and the socket stays open. Close codes: 1008 for a refused credential or a large message that stalls, 1009
+/// for a message over the size limit, 1013 for no room, 1012 when the instance stops, 1001 after an hour. After the
+/// last three, reconnect and `join`.
 #[utoipa::path(
     get, path = "/v1/ws", tag = "Runs", operation_id = "open_websocket",
     responses((status = 101, description = "The socket is open"))
@@ -135,7 +136,8 @@ pub async fn connect(gateway: Data<Gateway>, request: HttpRequest, payload: Payl
         (false, Err(_)) => None,
         (_, checked) => Some(checked),
     };
-    let (response, socket) = Socket::accept(gateway, &request, payload)?;
+    let (response, socket) =
+        Socket::accept(gateway, &request, payload, caller.as_ref().and_then(|it| it.as_ref().ok()))?;
     let traceparent = traceparent(&request).map(str::to_owned);
     let mut conversation = Conversation { socket, traceparent, following: HashMap::new() };
     // An idle socket holds this task's largest state, so all but the wait for a frame is boxed.
@@ -162,7 +164,7 @@ impl Conversation {
     async fn greet(&mut self, from_handshake: Option<Result<Caller>>) -> Option<Caller> {
         let checked = match from_handshake {
             Some(checked) => checked,
-            None => self.await_auth().await,
+            None => self.await_auth().await.and_then(|caller| self.socket.assign(&caller).map(|()| caller)),
         };
         if let Err(error) = &checked {
             self.refuse(None, error.clone()).await;

@@ -12,6 +12,7 @@ mod deploying;
 mod engine;
 mod examples;
 mod fixtures;
+mod floods;
 mod fuzz;
 mod graph_files;
 mod http_nodes;

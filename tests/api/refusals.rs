@@ -103,30 +103,6 @@ async fn a_flood_of_tiny_values_is_refused_but_the_same_as_text_is_not() {
 }
 
 #[tokio::test]
-async fn under_a_memory_cap_a_flood_is_refused_while_a_normal_client_is_served() {
-    let bomb = "state: {n: replace}\nnodes: {grow: {set: {n: \"{{ [[[1] * n] * n] * n ~ '' }}\"}}}\n\
-                edges: [{from: START, to: grow}]";
-    let server = Launch::standard(&MockModel::start()).graph("bomb", bomb).prelude("ulimit -d 524288").start();
-    let input = |value: String| format!(r#"{{"graph": "bomb", "input": {{"n": {value}}}}}"#);
-    let floods = [
-        (input(format!("\"{}\"", "x".repeat(64 << 20))), "too_large"),
-        (input(format!("[{}0]", "[],".repeat(2 << 20))), "too_large"),
-        (input("[".repeat(100_000)), "invalid_json"),
-        (input("9999".into()), "invalid_update"),
-    ];
-    let floods = floods.map(|(body, code)| (bytes::Bytes::from(body), code));
-    let refusals = floods.iter().cycle().take(40).map(async |(body, code)| {
-        assert_eq!(post_raw(&server, STARTS[0], body.clone()).await.refused().1, *code);
-    });
-    let served = async {
-        for _ in 0..20 {
-            assert_eq!(server.wait(json!({"graph": "count", "input": {}})).await["output"], json!({"n": 1}));
-        }
-    };
-    tokio::join!(futures_util::future::join_all(refusals), served);
-}
-
-#[tokio::test]
 async fn a_body_that_stalls_is_refused() {
     let server = Launch::new().limit("request_timeout_ms", 50).start();
     let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();

@@ -159,14 +159,15 @@ fn await_outcome(gateway: &Gateway, connection: Connection, reader: Reader) -> R
 }
 
 pub async fn wait(call: Call, payload: Payload) -> Reply {
-    let (asked, connection) = (Instant::now(), call.gateway.connect(Transport::Rest)?);
+    let (asked, connection) = (Instant::now(), call.gateway.connect(Transport::Rest, &call.caller)?);
     let (reader, _) = start(&call, payload, Some(Vec::new())).await?;
     connection.started(asked);
     await_outcome(&call.gateway, connection, reader)
 }
 
 pub async fn join(call: Call) -> Reply {
-    let (connection, Listed { run, progress, .. }) = (call.gateway.connect(Transport::Rest)?, in_path(&call).await?);
+    let (connection, Listed { run, progress, .. }) =
+        (call.gateway.connect(Transport::Rest, &call.caller)?, in_path(&call).await?);
     let before_end = progress.seq() - u64::from(progress.status().has_ended());
     let reader = call.gateway.runner.subscribe(&call.caller, run.id, before_end, Filter::new(Some(&[]), None)).await?;
     connection.rejoined();
@@ -174,7 +175,7 @@ pub async fn join(call: Call) -> Reply {
 }
 
 pub async fn stream(call: Call, payload: Payload) -> Reply {
-    let (asked, connection) = (Instant::now(), call.gateway.connect(Transport::Sse)?);
+    let (asked, connection) = (Instant::now(), call.gateway.connect(Transport::Sse, &call.caller)?);
     let (reader, notes) = start(&call, payload, None).await?;
     connection.started(asked);
     let (runner, mut response) = (&call.gateway.runner, locate(&reader.run, "/stream"));
@@ -193,7 +194,7 @@ fn cursor(call: &Call) -> Result<(u64, u64)> {
 
 /// `checkpoint_id` is only a hint: a client that sends it also takes the whole run.
 pub async fn join_stream(call: Call) -> Reply {
-    let (connection, listed) = (call.gateway.connect(Transport::Sse)?, in_path(&call).await?);
+    let (connection, listed) = (call.gateway.connect(Transport::Sse, &call.caller)?, in_path(&call).await?);
     let (runner, notes, (seq, after)) = (&call.gateway.runner, Notes::read(listed.labels.notes), cursor(&call)?);
     if seq > listed.progress.seq() {
         return Err(Code::InvalidCursor.error("`Last-Event-ID` is past the run's last event.").into());

@@ -26,7 +26,7 @@ pub async fn mint(server: &Server, subject: &str, ttl_seconds: u64) -> String {
     reply.body["ticket"].as_str().unwrap_or_else(|| panic!("{reply:?}")).into()
 }
 
-async fn user(server: &Server, subject: &str) -> Client {
+pub async fn user(server: &Server, subject: &str) -> Client {
     server.with(Some(&mint(server, subject, 600).await))
 }
 

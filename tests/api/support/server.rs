@@ -133,7 +133,8 @@ impl Launch {
         self.folder.path().join(name)
     }
 
-    fn command(&self) -> Command {
+    /// A subcommand of the binary, with these arguments and settings.
+    pub fn command(&self, name: &str) -> Command {
         let mut command = graphwire(self.folder.path());
         if let Some(prelude) = self.prelude {
             let mut shell = Command::new("sh");
@@ -141,7 +142,7 @@ impl Launch {
             command = without_settings(shell, self.folder.path());
         }
         command.envs(self.database.iter().map(|database| ("GRAPHWIRE_STORE", &database.url)));
-        command.arg("serve").args(&self.args).env("PORT", "0").envs(self.env.clone()).stdin(Stdio::null());
+        command.arg(name).args(&self.args).env("PORT", "0").envs(self.env.clone()).stdin(Stdio::null());
         command
     }
 
@@ -152,7 +153,8 @@ impl Launch {
     /// The server, or what it said as it refused to start.
     pub fn try_start(&self) -> Result<Server, String> {
         let log = self.path(&format!("{}.log", uuid::Uuid::new_v4()));
-        let mut child = self.command().stdout(Stdio::piped()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut child =
+            self.command("serve").stdout(Stdio::piped()).stderr(File::create(&log).unwrap()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.as_mut().unwrap());
         let mut first = String::new();
         output.read_line(&mut first).unwrap();

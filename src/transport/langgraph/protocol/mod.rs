@@ -34,7 +34,8 @@ pub async fn command(call: Call, payload: Payload) -> Reply {
 }
 
 pub async fn events(call: Call, payload: Payload) -> Reply {
-    let (connection, mut wanted) = (call.gateway.connect(Transport::Sse)?, call.body::<Subscription>(payload).await?);
+    let (connection, mut wanted) =
+        (call.gateway.connect(Transport::Sse, &call.caller)?, call.body::<Subscription>(payload).await?);
     if let Some(id) = header(&call.request, "Last-Event-ID")?.filter(|id| !id.is_empty()) {
         let seq = id.parse().map_err(|_| Code::InvalidCursor.error("`Last-Event-ID` must be the `seq` of an event."));
         wanted.since = Some(seq?);

@@ -39,8 +39,10 @@ fn close_code(error: &Error) -> CloseCode {
 }
 
 pub async fn connect(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse, Refusal> {
-    let admitted = Call::admit(request.clone()).await.map(|call| Sender::of(&call));
-    let (response, mut socket) = Socket::accept(gateway, &request, payload)?;
+    let admitted = Call::admit(request.clone()).await;
+    let (response, mut socket) =
+        Socket::accept(gateway, &request, payload, admitted.as_ref().ok().map(|call| &call.caller))?;
+    let admitted = admitted.map(|call| Sender::of(&call));
     actix_web::rt::spawn(async move {
         match admitted {
             Ok(sender) => {
