@@ -30,14 +30,17 @@ export async function openPage(t, url, options) {
 
 export const messageField = (page) => page.getByRole("textbox", { name: "Message" });
 
-/** Serves an app's page, whose script is `source` bundled with the built client. */
-export async function serveApp(t, source) {
-  const stdin = { contents: source, resolveDir: fileURLToPath(new URL(".", import.meta.url)) };
-  const { outputFiles } = await build({ stdin, bundle: true, write: false, tsconfigRaw: {} });
+/** Serves an app's page, whose script is `source` bundled with the packages that the module `beside` can import. */
+export async function serveApp(t, source, beside = import.meta.url) {
+  const stdin = { contents: source, loader: "tsx", resolveDir: fileURLToPath(new URL(".", beside)) };
+  const options = { stdin, format: "esm", jsx: "automatic", bundle: true, write: false, tsconfigRaw: {} };
+  const { outputFiles } = await build(options);
   const server = createServer(({ url }, response) => {
     const script = url === "/app.js";
     response.writeHead(200, { "content-type": script ? "text/javascript" : "text/html; charset=utf-8" });
-    response.end(script ? outputFiles[0].text : '<!doctype html><main></main><script src="/app.js"></script>');
+    response.end(
+      script ? outputFiles[0].text : '<!doctype html><main></main><script type="module" src="/app.js"></script>',
+    );
   });
   return listen(t, server);
 }
