@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use reqwest::{
-    Method, RequestBuilder, Response, Url,
+    Method, RequestBuilder, Response, StatusCode, Url,
     header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue},
     redirect::Policy,
 };
@@ -163,7 +163,7 @@ impl Client {
     /// Sends a request that the server answers at once, and turns a refusal into an error.
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
         within(silence_limit(self.heartbeat), async {
-            let reply = request.send().await.map_err(Error::broken)?;
+            let reply = deliver(request).await?;
             let status = reply.status();
             if status.as_u16() < 300 {
                 return Ok(reply);
@@ -178,6 +178,19 @@ impl Client {
         let announced = reply.headers().get("x-heartbeat-ms").and_then(|value| value.to_str().ok()?.parse().ok());
         announced.filter(|&ms: &u32| ms > 0).map_or(self.heartbeat, |ms| Duration::from_millis(ms.into()))
     }
+}
+
+/// A server says a bare 408 to a connection that stays unused, as a spare one of the pool may. A request that
+/// meets that was not read, so it goes again on the next connection.
+pub(super) async fn deliver(request: RequestBuilder) -> Result<Response, Error> {
+    const MOST_SPARES: usize = 32;
+    for attempt in std::iter::from_fn(|| request.try_clone()).take(MOST_SPARES) {
+        let reply = attempt.send().await.map_err(Error::broken)?;
+        if reply.status() != StatusCode::REQUEST_TIMEOUT || reply.content_length() != Some(0) {
+            return Ok(reply);
+        }
+    }
+    request.send().await.map_err(Error::broken)
 }
 
 pub(super) fn silence_limit(heartbeat: Duration) -> Duration {

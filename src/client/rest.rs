@@ -6,7 +6,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Client, Error, Outcome, Position, Reader, error::within};
+use super::{Client, Error, Outcome, Position, Reader, error::within, http::deliver};
 use crate::event::{End, Envelope, Status};
 
 #[derive(Deserialize)]
@@ -53,7 +53,7 @@ pub(super) async fn read(client: &Client, reader: &mut Reader<'_>) -> Result<Out
 
 /// A failed run comes with an error status and a whole body, so the body decides.
 async fn call(request: RequestBuilder) -> Result<Run, Error> {
-    let reply = request.send().await.map_err(Error::broken)?;
+    let reply = deliver(request).await?;
     let status = reply.status();
     let body = reply.bytes().await.map_err(Error::broken)?;
     serde_json::from_slice(&body).map_err(|_| Error::from_reply(status, &body))

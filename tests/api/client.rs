@@ -85,6 +85,27 @@ async fn a_session_gives_up_on_a_server_that_stays_away() {
 }
 
 #[tokio::test]
+async fn a_request_that_crosses_the_timeout_of_an_unused_connection_is_sent_again() {
+    use tokio::{
+        io::{AsyncWriteExt, copy_bidirectional},
+        net::{TcpListener, TcpStream},
+    };
+
+    let model = MockModel::start();
+    let (server, front) = (Launch::standard(&model).start(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let client = Client::builder(format!("http://{}", front.local_addr().unwrap())).build().unwrap();
+    let address = server.url.trim_start_matches("http://").to_owned();
+    tokio::spawn(async move {
+        let (mut timed_out, _) = front.accept().await?;
+        timed_out.readable().await?;
+        timed_out.write_all(b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: close\r\n\r\n").await?;
+        copy_bidirectional(&mut front.accept().await?.0, &mut TcpStream::connect(address).await?).await
+    });
+    let outcome = client.session(Transport::Sse).run(&chat("a"), drop).await.unwrap();
+    assert_eq!((outcome.end.answer.as_deref(), model.request_count()), (Some("a"), 1));
+}
+
+#[tokio::test]
 async fn cancelling_ends_the_run_for_its_reader() {
     let model = MockModel::start();
     let server = Launch::standard(&model).start();
