@@ -4,7 +4,8 @@
 //! with a cursor.
 //!
 //! This builds a graph, serves it, and calls it on each transport. To serve it within an
-//! actix-web app of your own, see [`server::Service`].
+//! actix-web app of your own, see [`server::Service`]. On Linux the default feature,
+//! `replace-malloc`, makes mimalloc the program's `malloc`; turn it off to keep your own.
 //!
 //! ```
 //! use graphwire::{
@@ -42,6 +43,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
+//! | `memory` | Giving freed memory back to the system |
 //! | [`event`] | Events, messages, error codes and their JSON |
 //! | [`graph`] | State, reducers, the builder and the superstep engine |
 //! | [`model`] | The client for OpenAI-compatible endpoints, and the simulated model |
@@ -64,6 +66,7 @@ mod compare;
 pub mod event;
 pub mod graph;
 pub mod graph_file;
+mod memory;
 pub mod model;
 mod nodes;
 pub mod python;

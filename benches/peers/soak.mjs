@@ -4,7 +4,7 @@ import fs from "node:fs";
 import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import WebSocket from "ws";
-import { client, quantile, rssKiB, start, startMock } from "./driver.mjs";
+import { client, quantile, start, startMock } from "./driver.mjs";
 
 const mock = await startMock();
 const server = start("graphwire", {
@@ -45,12 +45,16 @@ const ROUGH = [
   () => send(["x".repeat(9 << 20)], 5000),
 ];
 
+const mib = (field) =>
+  +(parseInt(fs.readFileSync(`/proc/${server.pid}/status`, "utf8").split(`${field}:`)[1]) / 1024).toFixed(1);
+
 async function levels() {
   const metrics = await (await fetch(`http://127.0.0.1:${server.port}/metrics`)).text();
   const total = (name) =>
     [...metrics.matchAll(new RegExp(`^graphwire_${name}\\S* (\\d+)`, "gm"))].reduce((sum, [, n]) => sum + +n, 0);
   return {
-    rssMiB: Math.round(rssKiB(server) / 1024),
+    heapMiB: mib("RssAnon"),
+    codeMiB: mib("RssFile"),
     descriptors: fs.readdirSync(`/proc/${server.pid}/fd`).length,
     tasks: total("tasks"),
     runs: total("live_runs"),
@@ -58,13 +62,13 @@ async function levels() {
   };
 }
 
-async function phase(label, minutes) {
+async function phase(label, others, minutes) {
   const until = Date.now() + minutes * 60000,
     times = [],
     run = await client(server, "steps", "sse");
   await Promise.all(
     [
-      ...ROUGH,
+      ...others,
       async () => {
         const began = performance.now();
         await run();
@@ -76,17 +80,15 @@ async function phase(label, minutes) {
     }),
   );
   await sleep(100000); // for runs to end, their logs to expire and idle model connections to close
-  const peakMiB = Math.round(/VmHWM:\s*(\d+)/.exec(fs.readFileSync(`/proc/${server.pid}/status`, "utf8"))[1] / 1024);
-  console.log(
-    label,
-    JSON.stringify({ ...(await levels()), peakMiB, goodRuns: times.length, p99Ms: Math.round(quantile(times, 0.99)) }),
-  );
+  const served = { peakMiB: mib("VmHWM"), goodRuns: times.length, p99Ms: Math.round(quantile(times, 0.99)) };
+  console.log(label, JSON.stringify({ ...(await levels()), ...served }));
 }
 
 try {
   console.log("at start", JSON.stringify(await levels()));
-  await phase("after a minute", 1);
-  await phase("after the soak", Number(process.argv[2] ?? 15));
+  const polite = ["steps", "burst", "paced"].map((graph) => client(server, graph, "sse"));
+  await phase("after a minute of well-behaved clients", await Promise.all(polite), 1);
+  await phase("after the soak", ROUGH, Number(process.argv[2] ?? 15));
 } finally {
   await server.stop();
   mock.kill();

@@ -6,9 +6,10 @@ use actix_web::{App, HttpServer};
 use anyhow::Context;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpSocket, lookup_host};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Service, Settings};
-use crate::graph::Agent;
+use crate::{graph::Agent, memory};
 
 /// Longer than load balancers keep an idle connection, so that it is they who close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(620);
@@ -42,7 +43,12 @@ impl Server {
         let limits = service.runner().limits.clone();
         let stalled = Duration::from_millis(limits.heartbeat_ms * 3).max(Duration::from_secs(10));
         let (mounted, draining) = (service.clone(), service.clone());
-        let server = HttpServer::new(move || App::new().service(mounted.mount("")))
+        let _releasing = AbortOnDropHandle::new(tokio::spawn(memory::keep_releasing()));
+        let on_each_worker = move || {
+            tokio::spawn(memory::keep_releasing());
+            App::new().service(mounted.mount(""))
+        };
+        let server = HttpServer::new(on_each_worker)
             .on_connect(move |connection, _| drop_when_stalled(connection, stalled))
             .h1_allow_half_closed(false)
             .keep_alive(KEEP_ALIVE)

@@ -51,6 +51,10 @@ pub trait Db: Send {
     /// Begins a transaction that sees one snapshot.
     fn begin_read(&mut self) -> DbResult<()>;
 
+    fn end_read(&mut self) -> DbResult<()> {
+        self.commit(&[])
+    }
+
     /// Begins a transaction that excludes, and sees all of, others that lock any of these topics.
     /// They come in ascending order.
     fn begin_write(&mut self, locks: &[Topic]) -> DbResult<()>;

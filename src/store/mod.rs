@@ -83,7 +83,7 @@ impl Readers {
         let attempt = |mut db: Box<dyn Db>| {
             db.begin_read()?;
             let value = work(&mut Tx::new(&mut *db))?;
-            db.commit(&[])?;
+            db.end_read()?;
             self.idle.lock().push(db);
             Ok(value)
         };
@@ -109,9 +109,13 @@ impl Store {
         let connecting = backend.clone();
         let prepared = tokio::task::spawn_blocking(move || {
             let mut db = connecting.connect()?;
-            schema::prepare(&mut *db).map(|secret| (db, secret))
+            let secret = schema::prepare(&mut *db)?;
+            // SQLite keeps the descriptor of a connection that closes, so a pool that grew could not shrink again.
+            let at_start = if connecting.is_shared() { 0 } else { READERS };
+            let readers = (0..at_start).map(|_| connecting.connect()).collect::<DbResult<Vec<_>>>()?;
+            anyhow::Ok((db, readers, secret))
         });
-        let (db, ticket_secret) = prepared.await?.context("The store cannot be opened")?;
+        let (db, idle, ticket_secret) = prepared.await?.context("The store cannot be opened")?;
         let queue = Arc::<Queue>::default();
         let writer =
             Writer { db: Some(db), backend: backend.clone(), queue: queue.clone(), watchers: watchers.clone() };
@@ -122,7 +126,7 @@ impl Store {
             queue,
             writer: Mutex::new(Some(writer)),
             watchers,
-            readers: Arc::new(Readers { idle: Mutex::default(), turns: Semaphore::new(READERS).into(), backend }),
+            readers: Arc::new(Readers { idle: idle.into(), turns: Semaphore::new(READERS).into(), backend }),
             tails: Tails::default(),
             apart: Arc::default(),
             runtime: Handle::current(),

@@ -113,6 +113,12 @@ impl Db for Connection {
         Db::execute(self, "BEGIN", &[])
     }
 
+    /// The next write would void the cached pages, and until then they would only take memory.
+    fn end_read(&mut self) -> DbResult<()> {
+        self.commit(&[])?;
+        Ok(self.release_memory()?)
+    }
+
     fn begin_write(&mut self, _locks: &[Topic]) -> DbResult<()> {
         Db::execute(self, "BEGIN IMMEDIATE", &[])
     }

@@ -18,6 +18,7 @@ use super::{
     db::{Backend, Db, DbError, DbResult, Tx},
     watch::Watchers,
 };
+use crate::memory;
 
 /// Bounds the locks that a transaction holds, and how long it holds them.
 const MAX_GROUP: usize = 512;
@@ -120,7 +121,11 @@ impl Queue {
         let expects_burst = waiting.busy && idle(&mut waiting);
         match give_up_at {
             Some(deadline) => drop(self.arrived.wait_while_until(&mut waiting, idle, deadline)),
-            None => self.arrived.wait_while(&mut waiting, idle),
+            None if self.arrived.wait_while_for(&mut waiting, idle, memory::PAUSE).timed_out() => {
+                parking_lot::MutexGuard::unlocked(&mut waiting, memory::release);
+                self.arrived.wait_while(&mut waiting, idle);
+            }
+            None => {}
         }
         if expects_burst {
             parking_lot::MutexGuard::unlocked(&mut waiting, || std::thread::sleep(BURST_LENGTH));

@@ -20,9 +20,10 @@ use crate::support::{
 
 const MIB: u64 = 1 << 20;
 
-fn peak_memory(server: &Server) -> u64 {
+/// In bytes: `VmHWM` is the peak, and `RssAnon` what is in use now, less the program's code.
+fn memory(server: &Server, field: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
 
@@ -48,6 +49,22 @@ fn tables_in_use(launch: &Launch) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn a_server_that_falls_idle_gives_back_the_memory_and_files_that_a_burst_took() {
+    let server = Launch::standard(&MockModel::start()).sqlite().start();
+    let files = || fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count() - sockets(&server);
+    server.wait(json!({"graph": "count", "input": {}})).await;
+    let (memory_before, files_before) = (memory(&server, "RssAnon"), files());
+    let runs = (0..12).map(async |_| {
+        let ended = server.wait(json!({"graph": "count", "input": {"text": "x".repeat(6 << 20)}})).await;
+        assert_whole(&server.join(Transport::Sse, ended["run_id"].as_str().unwrap(), 0).await.unwrap().finish().await);
+    });
+    join_all(runs).await;
+    assert!(memory(&server, "VmHWM") > memory_before + 100 * MIB);
+    let is_back = async || memory(&server, "RssAnon") < memory_before + 20 * MIB && files() == files_before;
+    eventually("it is back where it began", is_back).await;
+}
+
+#[tokio::test]
 async fn readers_that_stop_reading_hold_nothing_up_cost_little_and_can_go_on() {
     // The reply breaks off, so that no event holds it whole.
     let model = MockModel::scripted(|_| flood(Script::stream().gate()).break_off());
@@ -60,7 +77,7 @@ async fn readers_that_stop_reading_hold_nothing_up_cost_little_and_can_go_on() {
         model.wait_for_held(held).await;
         model.release_held();
         assert_eq!(feed.end().await["error"]["code"], "model_error");
-        (peak_memory(&server), stalled)
+        (memory(&server, "VmHWM"), stalled)
     };
     let ((alone, _), (crowded, stalled)) = (read_with(0).await, read_with(40).await);
     // Queues of their own would take 480 MB.
@@ -123,14 +140,14 @@ async fn a_message_of_endless_empty_fragments_takes_no_memory() {
     let mut socket = server.socket("/v1/ws").await;
     let fragment = |text: &'static str, kind, last| Message::Frame(Frame::message(text, OpCode::Data(kind), last));
     socket.0.send(fragment(r#"{"type": "#, Data::Text, false)).await.unwrap();
-    let before = peak_memory(&server);
+    let before = memory(&server, "VmHWM");
     for _ in 0..1_000_000 {
         socket.0.feed(fragment("", Data::Continue, false)).await.unwrap();
     }
     socket.0.send(fragment(r#""ping"}"#, Data::Continue, true)).await.unwrap();
     assert_eq!(socket.next().await.unwrap()["type"], "pong");
     // A list of them would take 32 MB.
-    assert!(peak_memory(&server) < before + 16 * MIB, "from {before} bytes to {}", peak_memory(&server));
+    assert!(memory(&server, "VmHWM") < before + 16 * MIB, "from {before} bytes to {}", memory(&server, "VmHWM"));
 }
 
 #[tokio::test]
