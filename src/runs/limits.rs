@@ -14,7 +14,8 @@ pub struct Limits {
     pub request_bytes: usize,
     /// How long a request body, or the `auth` frame of a WebSocket, may take to arrive.
     pub request_timeout_ms: u64,
-    /// What all bodies and messages that are still arriving may hold, past the first 64 KiB of each.
+    /// What all bodies and messages that are still arriving may hold, past the first 64 KiB of each. One user
+    /// may take a quarter.
     pub arriving_bytes: usize,
     /// The largest state of a thread, as JSON.
     pub state_bytes: usize,

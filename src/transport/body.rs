@@ -12,10 +12,11 @@ use serde_json::Value;
 
 use super::{
     Gateway,
+    arrival::{self, NO_ROOM},
     request::{header, with_headers},
-    shares::{Arrival, NO_ROOM},
 };
 use crate::{
+    auth::Caller,
     event::{Code, Error, Object, Result, json},
     runs::RunRequest,
 };
@@ -25,13 +26,14 @@ fn too_large(limit: usize) -> Error {
 }
 
 impl Gateway {
-    pub async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes> {
+    pub async fn body(&self, caller: &Caller, request: &HttpRequest, payload: Payload) -> Result<Bytes> {
         let (limit, patience) = (self.runner.limits.request_bytes, self.runner.limits.request_timeout_ms);
         let declared = header(request, CONTENT_LENGTH.as_str())?.and_then(|length| length.parse::<usize>().ok());
         if declared.is_some_and(|length| length > limit) {
             return Err(too_large(limit));
         }
-        let (arrival, payload) = Arrival::watch(&self.room, request, payload);
+        let arrival = self.arrival(Some(caller));
+        let payload = arrival::body(arrival.clone(), request, payload);
         match tokio::time::timeout(Duration::from_millis(patience), payload.to_bytes_limited(limit)).await {
             Ok(Ok(Ok(bytes))) => self.check_density(&bytes).map(|()| bytes),
             Ok(Ok(Err(_))) if arrival.borrow().crowded_out => Err(Code::TooManyConnections.error(NO_ROOM)),
@@ -52,17 +54,22 @@ impl Gateway {
     }
 
     /// The body as JSON, whatever its `Content-Type` says, so that a bare `curl -d` works.
-    pub async fn json(&self, request: &HttpRequest, payload: Payload) -> Result<Value> {
-        json::parse(&self.body(request, payload).await?)
+    pub async fn json(&self, caller: &Caller, request: &HttpRequest, payload: Payload) -> Result<Value> {
+        json::parse(&self.body(caller, request, payload).await?)
     }
 
     /// The same, as a `T`, for a route where no body means `{}`.
-    pub async fn optional_json<T: DeserializeOwned>(&self, request: &HttpRequest, payload: Payload) -> Result<T> {
-        let body = self.body(request, payload).await?;
+    pub async fn optional_json<T: DeserializeOwned>(
+        &self,
+        caller: &Caller,
+        request: &HttpRequest,
+        payload: Payload,
+    ) -> Result<T> {
+        let body = self.body(caller, request, payload).await?;
         json::read(if body.trim_ascii().is_empty() { Object::new().into() } else { json::parse(&body)? })
     }
 
-    pub async fn run_request(&self, request: &HttpRequest, payload: Payload) -> Result<RunRequest> {
-        with_headers(json::read(self.json(request, payload).await?)?, request)
+    pub async fn run_request(&self, caller: &Caller, request: &HttpRequest, payload: Payload) -> Result<RunRequest> {
+        with_headers(json::read(self.json(caller, request, payload).await?)?, request)
     }
 }

@@ -1,19 +1,20 @@
 //! What every transport shares: the runner, and the checks that come before it.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponseBuilder,
     http::header::{AUTHORIZATION, CACHE_CONTROL, LOCATION},
 };
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
     Meter,
+    arrival::{Arrival, Room},
     meter::{Connection, Transport},
     request::Query,
-    shares::{Seat, Seats},
+    shares::{Share, Shares},
 };
 use crate::{
     auth::{Authenticator, Caller, Credential, Grant, RateLimit},
@@ -33,15 +34,12 @@ pub struct Gateway {
     pub mount: String,
     /// For keys, and for users.
     rates: Arc<[RateLimit; 2]>,
-    seats: Arc<Seats>,
-    /// For the bodies and messages that are still arriving.
-    pub(super) room: Arc<Semaphore>,
-    /// The same for sockets that have yet to give a credential, so that they take none from those that have.
-    pub(super) strangers_room: Arc<Semaphore>,
+    seats: Arc<Shares>,
+    room: Arc<Room>,
 }
 
 /// Whose allowance as a user a caller draws on. A key has none.
-fn user_of(caller: &Caller) -> Option<Arc<str>> {
+pub(super) fn user_of(caller: &Caller) -> Option<Arc<str>> {
     match caller.grant {
         Grant::Key => None,
         Grant::User => Some(caller.owner.clone()),
@@ -66,11 +64,8 @@ pub fn credential<'a>(request: &'a HttpRequest, query: &'a Query) -> Option<Cred
 impl Gateway {
     pub fn new(runner: Arc<Runner>, auth: Authenticator) -> Self {
         let rates = [runner.limits.key_requests_per_minute, runner.limits.user_requests_per_minute].map(RateLimit::new);
-        let largest = runner.limits.request_bytes;
-        let [room, strangers_room] =
-            [runner.limits.arriving_bytes.max(largest), largest].map(|bytes| Semaphore::new(bytes).into());
-        let (meter, seats, mount) = Default::default();
-        Self { runner, auth: auth.into(), meter, mount, rates: rates.into(), seats, room, strangers_room }
+        let (room, (meter, seats, mount)) = (Room::new(&runner.limits).into(), Default::default());
+        Self { runner, auth: auth.into(), meter, mount, rates: rates.into(), seats, room }
     }
 
     /// The caller of a request, and its query, which may hold only `ticket` and the `known` parameters.
@@ -100,17 +95,23 @@ impl Gateway {
     }
 
     /// Counts a connection against its user. Sockets with no caller yet count as one, with a tenth of all connections.
-    pub(super) fn seat(&self, caller: Option<&Caller>) -> Result<Option<Seat>> {
+    pub(super) fn seat(&self, caller: Option<&Caller>) -> Result<Option<Share>> {
         let limits = &self.runner.limits;
         let (holder, limit, whose) = match caller.map(user_of) {
             None => ("".into(), limits.connections.div_ceil(10), "that await a credential"),
             Some(Some(user)) if limits.user_connections > 0 => (user, limits.user_connections, "for one user"),
             Some(_) => return Ok(None),
         };
-        self.seats.take(holder, limit).map(Some).ok_or_else(|| {
+        let mut seat = self.seats.open(holder);
+        seat.grow(1, limit).map(|()| Some(seat)).ok_or_else(|| {
             Code::TooManyConnections
                 .error(format!("The server has its limit of {limit} connections {whose}. Try again."))
         })
+    }
+
+    /// Counts what a connection is receiving against its user. Here too, those with no caller yet count as one.
+    pub(super) fn arrival(&self, caller: Option<&Caller>) -> Rc<RefCell<Arrival>> {
+        Arrival::new(&self.room, caller.map_or_else(|| Some("".into()), user_of))
     }
 
     /// Meters a connection until it is dropped.

@@ -19,7 +19,7 @@ use prometheus_client::{
     },
 };
 
-use super::shares::Seat;
+use super::shares::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -84,7 +84,7 @@ impl Meter {
         self: &Arc<Self>,
         transport: Transport,
         limit: usize,
-        seat: Option<Seat>,
+        seat: Option<Share>,
     ) -> Option<Connection> {
         // An HTTP request carries its run from start to finish; only a socket can be idle.
         let (at, idle) = (transport as usize, transport == Transport::Ws);
@@ -111,14 +111,14 @@ struct Open {
     meter: Arc<Meter>,
     at: usize,
     runs: Cell<u32>,
-    seat: Cell<Option<Seat>>,
+    seat: Cell<Option<Share>>,
 }
 
 /// A run on a socket.
 pub struct Carrying(Rc<Open>);
 
 impl Connection {
-    pub fn reseat(&self, seat: Option<Seat>) {
+    pub fn reseat(&self, seat: Option<Share>) {
         self.0.seat.set(seat);
     }
 

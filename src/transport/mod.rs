@@ -1,5 +1,6 @@
 //! The transports. Each translates between its wire format and the runner, and decides nothing about runs.
 
+mod arrival;
 mod body;
 mod error;
 mod gateway;

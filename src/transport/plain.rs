@@ -159,7 +159,8 @@ pub async fn invoke(
 ) -> Result<HttpResponse, PlainError> {
     let call = Call::of(&gateway, &request).await?;
     let connection = gateway.connect(Transport::Rest, &call.caller)?;
-    let reader = call.start(&gateway, &connection, call.request(gateway.json(&request, payload).await?)?).await?;
+    let reader =
+        call.start(&gateway, &connection, call.request(gateway.json(&call.caller, &request, payload).await?)?).await?;
     let (run, mut response) = (reader.run.id, name_run(&gateway, &call, &reader));
     let (events, updates): (Vec<_>, Vec<_>) = match call.updates(&gateway, reader).try_collect().await {
         Ok(collected) => collected,
@@ -190,11 +191,11 @@ pub async fn stream(
     let call = Call::of(&gateway, &request).await?;
     let connection = gateway.connect(Transport::Sse, &call.caller)?;
     let reader = if let Some((run, after)) = last_event_id(&request)? {
-        gateway.body(&request, payload).await?;
+        gateway.body(&call.caller, &request, payload).await?;
         let filter = Filter::new(Some(&[Kind::Step]), Some(false));
         gateway.runner.subscribe(&call.caller, run, after, filter).await.inspect(|_| connection.rejoined())?
     } else {
-        call.start(&gateway, &connection, call.request(gateway.json(&request, payload).await?)?).await?
+        call.start(&gateway, &connection, call.request(gateway.json(&call.caller, &request, payload).await?)?).await?
     };
     if reader.is_done() {
         return Ok(HttpResponse::NoContent().finish());

@@ -95,7 +95,8 @@ struct TicketRequest {
     responses((status = 200, body = Ticket, description = "The ticket"))
 )]
 pub async fn mint_ticket(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
-    gateway.admit(&request, &[]).await?.0.require_key("Minting a ticket")?;
-    let TicketRequest { subject, ttl_seconds } = json::read(gateway.json(&request, payload).await?)?;
+    let (caller, _) = gateway.admit(&request, &[]).await?;
+    caller.require_key("Minting a ticket")?;
+    let TicketRequest { subject, ttl_seconds } = json::read(gateway.json(&caller, &request, payload).await?)?;
     ok(&gateway.auth.ticket(&subject, Duration::from_secs(ttl_seconds.unwrap_or(60)))?)
 }

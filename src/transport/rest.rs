@@ -181,7 +181,7 @@ pub async fn wait(gateway: Data<Gateway>, request: HttpRequest, payload: Payload
     let (asked, (caller, _)) = (Instant::now(), gateway.admit(&request, &[]).await?);
     let connection = gateway.connect(Transport::Rest, &caller)?;
     let until = preferred_wait(&request).map(|seconds| gateway.after("Prefer: wait", seconds)).transpose()?;
-    let reader = gateway.runner.start(&caller, gateway.run_request(&request, payload).await?).await?;
+    let reader = gateway.runner.start(&caller, gateway.run_request(&caller, &request, payload).await?).await?;
     connection.started(asked);
     let mut run = Collected::nothing_of(&reader);
     if let Err(error) = run.read(reader, until.unwrap_or_else(|| gateway.closing_time())).await {
@@ -202,7 +202,7 @@ pub async fn wait(gateway: Data<Gateway>, request: HttpRequest, payload: Payload
 pub async fn start(gateway: Data<Gateway>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     let (caller, _) = gateway.admit(&request, &[]).await?;
     let _connection = gateway.connect(Transport::Rest, &caller)?;
-    let asked = gateway.run_request(&request, payload).await?;
+    let asked = gateway.run_request(&caller, &request, payload).await?;
     let kinds = asked.events.as_ref().map(|kinds| json::to_string(kinds).replace(['[', '"', ']'], ""));
     let mut filter = kinds.map_or_else(String::new, |kinds| format!("&events={kinds}"));
     filter.extend(asked.output.map(|output| format!("&output={output}")));
@@ -268,7 +268,7 @@ pub async fn cancel(
     payload: Payload,
 ) -> Result<HttpResponse> {
     let ((caller, _), id) = (gateway.admit(&request, &[]).await?, run_id(&id)?);
-    let how: CancelRequest = gateway.optional_json(&request, payload).await?;
+    let how: CancelRequest = gateway.optional_json(&caller, &request, payload).await?;
     gateway.runner.cancel(&caller, id, how.keep_partial).await?;
     let reader = gateway.runner.subscribe(&caller, id, 0, Filter::ALL).await?;
     let mut run = Collected::nothing_of(&reader);

@@ -18,8 +18,9 @@ use tokio::{
 
 use super::{
     Gateway,
+    arrival::{self, Arrival, NO_ROOM},
+    gateway::user_of,
     meter::{Connection, Transport},
-    shares::{Arrival, NO_ROOM},
 };
 use crate::{
     auth::Caller,
@@ -48,8 +49,8 @@ impl Socket {
         payload: Payload,
         caller: Option<&Caller>,
     ) -> Result<(HttpResponse, Self)> {
-        let room = if caller.is_some() { &gateway.room } else { &gateway.strangers_room };
-        let (arrival, payload) = Arrival::watch(room, request, payload);
+        let arrival = gateway.arrival(caller);
+        let payload = arrival::frames(arrival.clone(), request, payload);
         let (mut response, session, frames) = actix_ws::handle(request, payload)
             .map_err(|why| Code::InvalidRequest.error(format!("This route takes a WebSocket handshake: {why}")))?;
         let limits = &gateway.runner.limits;
@@ -72,7 +73,7 @@ impl Socket {
 
     /// A socket that was accepted with no caller has one now.
     pub fn assign(&mut self, caller: &Caller) -> Result<()> {
-        self.arrival.borrow_mut().move_to(&self.gateway.room);
+        self.arrival.borrow_mut().user = user_of(caller);
         self.gateway.seat(Some(caller)).map(|seat| self.connection.reseat(seat))
     }
 
@@ -130,7 +131,6 @@ impl Socket {
     }
 
     fn parse(&self, message: &[u8]) -> Result<Value> {
-        self.arrival.borrow_mut().end();
         self.gateway.check_density(message).and_then(|()| json::parse(message))
     }
 

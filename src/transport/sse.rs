@@ -107,10 +107,10 @@ pub async fn stream(gateway: Data<Gateway>, request: HttpRequest, payload: Paylo
     let (asked, (caller, _)) = (Instant::now(), gateway.admit(&request, &[]).await?);
     let connection = gateway.connect(Transport::Sse, &caller)?;
     let reader = if let Some((run, after)) = last_event_id(&request)? {
-        let first: RunRequest = gateway.optional_json(&request, payload).await?;
+        let first: RunRequest = gateway.optional_json(&caller, &request, payload).await?;
         gateway.runner.subscribe(&caller, run, after, first.filter()).await.inspect(|_| connection.rejoined())?
     } else {
-        let run = gateway.run_request(&request, payload).await?;
+        let run = gateway.run_request(&caller, &request, payload).await?;
         gateway.runner.start(&caller, run).await.inspect(|_| connection.started(asked))?
     };
     Ok(follow(&gateway, connection, reader))

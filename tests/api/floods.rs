@@ -71,15 +71,19 @@ async fn stall(server: &Server, head: &str, body: &[u8]) -> String {
     String::from_utf8(reply).unwrap()
 }
 
-/// Sends a message in fragments, but never its last, and returns the code that the socket is closed with.
-async fn stall_socket(mut socket: Socket, body: &[u8]) -> u16 {
-    for (at, piece) in body.chunks(256 << 10).enumerate() {
-        let (kind, masked_and_long, mask) = (u8::from(at == 0), 0xff, [0; 4]);
-        let frame = [&[kind, masked_and_long][..], &(piece.len() as u64).to_be_bytes(), &mask, piece].concat();
-        if socket.0.get_mut().write_all(&frame).await.is_err() {
-            break;
-        }
-    }
+/// A masked frame that begins with `first_byte` and says that it has `length` bytes, of which only `sent` follow.
+fn frame(first_byte: u8, length: usize, sent: &[u8]) -> Vec<u8> {
+    [&[first_byte, 0xff][..], &(length as u64).to_be_bytes(), &[0; 4], sent].concat()
+}
+
+/// A message without its last fragment.
+fn fragments(body: &[u8]) -> Vec<u8> {
+    body.chunks(256 << 10).enumerate().flat_map(|(at, piece)| frame(u8::from(at == 0), piece.len(), piece)).collect()
+}
+
+/// Sends `bytes` and no more, and returns the code that the socket is closed with.
+async fn stall_socket(mut socket: Socket, bytes: &[u8]) -> u16 {
+    let _ = socket.0.get_mut().write_all(bytes).await;
     socket.close_code().await
 }
 
@@ -151,7 +155,7 @@ async fn slow_senders_are_timed_out() {
         let (mute, stranger, known) = tokio::join!(
             stall(&server, head, b""),
             async { server.with(None).socket("/v1/ws").await.close_code().await },
-            async { stall_socket(server.socket("/v1/ws").await, &begun).await },
+            async { stall_socket(server.socket("/v1/ws").await, &fragments(&begun)).await },
         );
         assert!(mute.starts_with("HTTP/1.1 408") && [stranger, known] == [1008; 2], "{mute} {stranger} {known}");
     });
@@ -162,27 +166,34 @@ async fn slow_senders_are_timed_out() {
     while_serving(&server, async { tokio::join!(join_all(flood), join_all(bodies)) }).await;
 }
 
-/// Waits until all but as many senders as there is room for have been refused. Those go on holding it until dropped.
-async fn crowd<F: Future>(server: &Server, room: usize, sender: impl Fn() -> F) -> Vec<F::Output> {
+/// Waits until all but as many senders as there is room for have been refused, and for `then` while those hold it.
+async fn crowd<F: Future>(server: &Server, room: usize, sender: impl Fn() -> F, then: impl Future) -> Vec<F::Output> {
     let mut senders: FuturesUnordered<_> = (0..SENDERS).map(|_| sender()).collect();
-    while_serving(server, senders.by_ref().take(SENDERS - room / (LARGE - (64 << 10))).collect()).await
+    let refused = while_serving(server, senders.by_ref().take(SENDERS - room / (LARGE - (64 << 10))).collect()).await;
+    then.await;
+    refused
 }
 
 #[tokio::test]
-async fn large_requests_that_stall_cannot_fill_the_memory() {
+async fn large_requests_that_stall_cannot_fill_the_memory_or_shut_out_those_of_other_users() {
     let server = capped(&MockModel::start()).start();
-    let (body, ticket) = (vec![b' '; LARGE], mint(&server, "greedy", 600).await);
-    let head =
-        format!("POST /v1/runs HTTP/1.1\r\nhost: localhost\r\nx-api-key: {ticket}\r\ncontent-length: 8000000\r\n\r\n");
-    for reply in crowd(&server, 128 << 20, || stall(&server, &head, &body)).await {
-        assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("limits.arriving_bytes"), "{reply}");
-    }
-    for (credential, room) in [(Some(&*ticket), 128 << 20), (None, 8 << 20)] {
-        let client = server.with(credential);
-        let codes = crowd(&server, room, || async { stall_socket(client.socket("/v1/ws").await, &body).await }).await;
-        assert!(codes.iter().all(|code| *code == 1013), "{codes:?}");
-    }
+    let (body, ticket, ann) = (vec![b' '; LARGE], mint(&server, "greedy", 600).await, user(&server, "ann").await);
     let large = json!({"graph": "count", "input": {"text": "x".repeat(LARGE)}, "output": false, "events": []});
+    for (credential, room) in [(Some(&*ticket), 32 << 20), (None, 32 << 20), (Some("key"), 128 << 20)] {
+        let then = async || assert!(room == 128 << 20 || ann.run(Transport::Ws, large.clone()).await.is_ok());
+        let client = server.with(credential);
+        for sent in [frame(0x81, LARGE, b""), frame(0x81, LARGE + 1, &body), fragments(&body)] {
+            let sender = || async { stall_socket(client.socket("/v1/ws").await, &sent).await };
+            let codes = crowd(&server, room, sender, then()).await;
+            assert!(codes.iter().all(|code| *code == 1013), "{codes:?}");
+        }
+        let Some(key) = credential else { continue };
+        let head =
+            format!("POST /v1/runs HTTP/1.1\r\nhost: localhost\r\nx-api-key: {key}\r\ncontent-length: 8000000\r\n\r\n");
+        for reply in crowd(&server, room, || stall(&server, &head, &body), then()).await {
+            assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("limits.arriving_bytes"), "{reply}");
+        }
+    }
     for transport in Transport::ALL {
         eventually("there was room again", async || server.run(transport, large.clone()).await.is_ok()).await;
     }
@@ -197,6 +208,21 @@ async fn a_socket_gives_its_room_back_after_each_message() {
         socket.send_text(&format!(r#"{{"type": "ping"{}}}"#, " ".repeat(900 << 10))).await;
         assert_eq!(socket.next().await, Ok(json!({"type": "pong"})));
     }
+}
+
+#[tokio::test]
+async fn sockets_that_fall_silent_do_not_keep_their_last_large_message() {
+    let server = capped(&MockModel::start()).limit("heartbeat_ms", 600_000).start();
+    let ping = format!(r#"{{"type": "ping"{}}}"#, " ".repeat(LARGE));
+    let (whole, mut held) = (frame(0x81, ping.len(), ping.as_bytes()), Vec::new());
+    for at in 0..SENDERS {
+        let mut socket = server.socket("/v1/ws").await;
+        // Every other one goes on to the first byte of another frame.
+        socket.0.get_mut().write_all(&[&whole[..], &[0x81][..at % 2]].concat()).await.unwrap();
+        assert_eq!(socket.next().await, Ok(json!({"type": "pong"})));
+        held.push(socket);
+    }
+    assert_served(&server, "ann").await;
 }
 
 #[tokio::test]

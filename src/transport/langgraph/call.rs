@@ -97,7 +97,7 @@ impl Call {
 
     /// No body is the same as `{}`.
     pub async fn body<T: DeserializeOwned>(&self, payload: Payload) -> Result<T> {
-        self.gateway.optional_json(&self.request, payload).await
+        self.gateway.optional_json(&self.caller, &self.request, payload).await
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
