@@ -79,12 +79,15 @@ async function phase(label, others, minutes) {
       while (Date.now() < until) await behave();
     }),
   );
-  await sleep(100000); // for runs to end, their logs to expire and idle model connections to close
+  server.agent.destroy();
+  await sleep(190000); // for runs to end, their logs to expire and the pool of model connections to empty
   const served = { peakMiB: mib("VmHWM"), goodRuns: times.length, p99Ms: Math.round(quantile(times, 0.99)) };
   console.log(label, JSON.stringify({ ...(await levels()), ...served }));
 }
 
 try {
+  server.agent.destroy();
+  await sleep(1000);
   console.log("at start", JSON.stringify(await levels()));
   const polite = ["steps", "burst", "paced"].map((graph) => client(server, graph, "sse"));
   await phase("after a minute of well-behaved clients", await Promise.all(polite), 1);
