@@ -64,8 +64,8 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(project: Project, settings: &Settings) -> anyhow::Result<Arc<Self>> {
         let sources = HashMap::from(modules!(
-            "attempts" "audience" "checkpointer" "codec" "document" "failure" "forms" "keys" "link" "main"
-            "patches" "project" "recorder" "run" "served" "tasks" "tokens" "worker"
+            "attempts" "audience" "chains" "checkpointer" "codec" "document" "failure" "forms" "keys" "link"
+            "main" "patches" "project" "recorder" "run" "served" "tasks" "tokens" "worker"
         ));
         let mut loaded = serde_json::to_value(&project)?;
         loaded["threads"] = settings.threads.get().into();

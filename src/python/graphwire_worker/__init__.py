@@ -13,7 +13,8 @@ Each module imports only from those above it:
     checkpointer  LangGraph's checkpointer interface over those
     keys          what a graph's state takes and shows
     audience      which models and inner steps callers may follow
-    patches       the changes that the worker makes to LangGraph
+    chains        chains that no callback handler listens to
+    patches       the changes that the worker makes to LangGraph and LangChain
     served        a graph, builder or factory, ready to run
     attempts      the runtime that tells when a task starts again
     tasks         the names of tasks in events

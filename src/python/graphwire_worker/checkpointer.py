@@ -88,7 +88,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         # The base class would spend longer on checking `serde` than a step takes to record.
         self.serde = serde or self.serde
         self.listener = Listener()
-        self._forms = Forms(self.serde)
+        self.forms = Forms(self.serde)
         self.saved: dict[tuple[str, str], dict[str, Saved]] = {}
 
     def add(self, saved: Saved) -> None:
@@ -194,7 +194,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 document[key] = old[key]
                 continue
             try:
-                document[key] = revise(old.get(key), _unwrap(value), self._forms)
+                document[key] = revise(old.get(key), _unwrap(value), self.forms)
             except (TypeError, ValueError, RecursionError) as error:
                 raise UnstorableError(channel, error) from None
         return routing
@@ -210,12 +210,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return saved.head
         head, values = {**saved.head, "keys": {}}, self._values(saved)
         routing = self._file(values, f"__subgraph__:{saved.ns}:", head, old, document, values)
-        head["values"] = {channel: self._forms.encode(value) for channel, value in routing.items()}
+        head["values"] = {channel: self.forms.encode(value) for channel, value in routing.items()}
         return head
 
     def _values(self, saved: Saved) -> dict[str, Any]:
         codec = Codec(self.serde, saved.document)
-        values = {channel: saved.document[key].decode(self._forms) for channel, key in saved.head["keys"].items()}
+        values = {channel: saved.document[key].decode(self.forms) for channel, key in saved.head["keys"].items()}
         return values | {channel: codec.decode(*value) for channel, value in saved.head["values"].items()}
 
     def _open(self, saved: Saved) -> CheckpointTuple:

@@ -22,7 +22,7 @@ def fingerprint(value: Any, forms: Forms) -> bytes:
     """Tells whether a value has changed. Identity cannot, because nodes edit values in place."""
     try:
         if type(value) in STANDARD_MESSAGES:
-            return xxh3_128_digest(marshal.dumps((value.__dict__, value.__pydantic_extra__), 2), 1)
+            return xxh3_128_digest(marshal.dumps((value.__pydantic_extra__, *value.__dict__.values()), 2), 1)
         # marshal writes any buffer as bytes, whatever its class.
         if not hasattr(value, "dtype"):
             return xxh3_128_digest(marshal.dumps(value, 2))

@@ -1,13 +1,17 @@
-"""The two changes that the worker makes to LangGraph's classes."""
+"""The changes that the worker makes to the classes of LangGraph and LangChain."""
 
 import contextlib
 from collections.abc import Iterator
 
+from langchain_core.callbacks import AsyncCallbackManager
 from langgraph.pregel._loop import PregelLoop
+
+from .chains import start_chain
 
 
 def patch_langgraph() -> None:
     _checkpoint_whole_values()
+    AsyncCallbackManager.on_chain_start = start_chain  # type: ignore[method-assign]
     # Under `durability="sync"`, which subgraphs inherit, LangGraph waits for the last checkpoint
     # even of a subgraph compiled with `checkpointer=False`, which has put none.
     PregelLoop._put_checkpoint_fut = _Done()  # type: ignore[assignment]

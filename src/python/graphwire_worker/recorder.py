@@ -27,7 +27,7 @@ from .checkpointer import (
 )
 from .codec import Codec
 from .document import Document, changes, from_state
-from .forms import Forms, Json, view
+from .forms import Json, view
 from .link import Frame, Outbox, Receipt
 from .served import Served
 from .tasks import Origin, origin, short, task_at
@@ -62,7 +62,6 @@ class Recorder(Listener):
     def __init__(self, job: dict[str, Json], served: Served, saver: Checkpointer, outbox: Outbox) -> None:
         self._run, self._thread = job["run_id"], job["thread_id"]
         self._keys, self._audience, self._saver, self._outbox = served.keys, served.audience, saver, outbox
-        self._forms = Forms(saver.serde)
         self._lock = threading.RLock()
         self._writing = threading.Condition(self._lock)
         self.root = Level()
@@ -73,7 +72,8 @@ class Recorder(Listener):
         self._asked: dict[str, list[str]] = {}
         self._questions: dict[str, tuple[str, Json]] = {}
         self._stored: Document = {}
-        self._unconfirmed = False
+        self.unconfirmed = False
+        """Whether a task of the root has been announced since the last call of `before_tasks`."""
         self.refusal: UnstorableError | None = None
         """Why the writes of some task cannot be stored. It fails the run at the next checkpoint or pause."""
         self.answered: set[str] = set()
@@ -165,7 +165,7 @@ class Recorder(Listener):
         if task not in self._finished:
             level.unfinished.add(task)
         if level is self.root:
-            self._unconfirmed = True
+            self.unconfirmed = True
         else:
             self._release(level)
 
@@ -176,16 +176,10 @@ class Recorder(Listener):
         if task["error"] is None and not task["interrupts"]:
             self._outbox.send({"event": self._step(task["id"], list(task["result"].items()), {})})
 
-    def awaits_input(self) -> bool:
-        """Whether the run's first tasks are announced, and the checkpoint of its input may be yet to be put."""
-        return self._unconfirmed and self.root.superstep == 1 and self.root.held is None
-
-    def before_tasks(self) -> Receipt | None:
+    def before_tasks(self) -> Receipt:
         """Sends what the root's tasks start from. They may start when the receipt arrives."""
         with self._lock:
-            if not self._unconfirmed:
-                return None
-            self._unconfirmed = False
+            self.unconfirmed = False
             return self._outbox.confirm(self._take_checkpoint(list(self.root.started.values())))
 
     def finish(self, ending: Frame, next_tasks: Sequence[Origin]) -> None:
@@ -272,7 +266,7 @@ class Recorder(Listener):
         source, level = self._tasks[task]
         self._finished.add(task)
         self.void_broken(task)
-        update = self._keys.update(writes, self._audience.shown_keys(source.get("ns", ())), document, self._forms)
+        update = self._keys.update(writes, self._audience.shown_keys(source.get("ns", ())), document, self._saver.forms)
         return {"type": "step", **source, "superstep": level.superstep, "update": update}
 
     def _take_checkpoint(self, next_tasks: Sequence[Origin]) -> Frame:

@@ -164,12 +164,11 @@ class Run:
         async with aclosing(cast(Any, stream)):
             # LangGraph starts no task until its announcement has been taken from the stream.
             async for task in stream:
-                if "input" not in task:
-                    continue
-                if self._recorder.awaits_input():
+                if "input" in task and self._recorder.unconfirmed:
+                    # In this turn of the loop the checkpoint of the input is put, if it is yet to be. It also
+                    # has the runs of a batch take each part of a step together, which the CPU's caches reward.
                     await asyncio.sleep(0)
-                if stored := self._recorder.before_tasks():
-                    await stored.arrival()
+                    await self._recorder.before_tasks().arrival()
 
     async def _next_tasks(self, graph: Graph) -> list[Origin]:
         state = await graph.aget_state(self._saving_config())
