@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     io::Cursor,
+    mem,
     rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
@@ -80,6 +81,10 @@ impl Arrival {
         })
     }
 
+    fn would_turn_large(&self, bytes: usize) -> bool {
+        self.bytes <= FREE_BYTES && self.bytes + bytes > FREE_BYTES
+    }
+
     /// Gives back what a whole message took, and says whether it was a large one.
     fn end(&mut self) -> bool {
         self.bytes = 0;
@@ -102,12 +107,10 @@ pub fn body(arrival: Rc<RefCell<Arrival>>, request: &HttpRequest, payload: Paylo
 pub fn frames(arrival: Rc<RefCell<Arrival>>, request: &HttpRequest, payload: Payload) -> Payload {
     let next = async |(mut frames, mut payload): (Frames, Payload)| {
         let chunk = match frames.rest.take() {
-            // The pause has the socket take the message first. It then starts a new buffer for what follows, even if
-            // that is nothing, and so lets go of a large one.
             Some(rest) => tokio::task::yield_now().map(|()| Ok(rest)).await,
             None => payload.next().await?,
         };
-        Some((chunk.and_then(|chunk| frames.up_to_end_of_message(chunk)), (frames, payload)))
+        Some((chunk.and_then(|chunk| frames.up_to_pause(chunk)), (frames, payload)))
     };
     as_payload(request, stream::unfold((Frames::new(arrival), payload), next))
 }
@@ -126,51 +129,76 @@ struct Frames {
     /// How much is still to come of the current frame, and whether no message is under way after it.
     unread: usize,
     ends_message: bool,
-    /// What followed a message in its chunk.
+    /// What follows a pause in its chunk.
     rest: Option<Bytes>,
+    /// Whether no frame has begun since the last pause.
+    has_paused: bool,
+}
+
+enum Header {
+    Incomplete,
+    /// It is to be read again after a pause.
+    PutOff,
+    /// So many more bytes completed it.
+    Read(usize),
 }
 
 impl Frames {
     fn new(arrival: Rc<RefCell<Arrival>>) -> Self {
-        Self { arrival, header: Vec::new(), unread: 0, ends_message: true, rest: None }
+        Self { arrival, header: Vec::new(), unread: 0, ends_message: true, rest: None, has_paused: false }
     }
 
-    fn up_to_end_of_message(&mut self, mut chunk: Bytes) -> Result<Bytes, PayloadError> {
+    /// A pause has the socket take the messages that it has. One comes before a frame that may be refused, so that an
+    /// `auth` frame counts first. One comes after a large message, so that the socket starts a new buffer. There are no
+    /// others, because actix-ws takes a pause for the end once the peer has gone, and drops what follows.
+    fn up_to_pause(&mut self, mut chunk: Bytes) -> Result<Bytes, PayloadError> {
         let mut at = 0;
-        while at < chunk.len() {
+        loop {
+            if at == chunk.len() {
+                return Ok(chunk);
+            }
             if self.unread == 0 {
-                let Some(taken) = self.begin_frame(&chunk[at..])? else { break };
-                at += taken;
+                match self.begin_frame(&chunk[at..])? {
+                    Header::Incomplete => return Ok(chunk),
+                    Header::PutOff => break,
+                    Header::Read(taken) => at += taken,
+                }
             }
             let taken = self.unread.min(chunk.len() - at);
             (at, self.unread) = (at + taken, self.unread - taken);
-            if self.unread == 0 && self.ends_message && (self.arrival.borrow_mut().end() || at < chunk.len()) {
-                self.rest = Some(chunk.split_off(at));
+            if self.unread == 0 && self.ends_message && self.arrival.borrow_mut().end() {
+                break;
             }
         }
+        (self.rest, self.has_paused) = (Some(chunk.split_off(at)), true);
         Ok(chunk)
     }
 
-    /// How much of `bytes` completes the frame's header, if they do.
-    fn begin_frame(&mut self, bytes: &[u8]) -> Result<Option<usize>, PayloadError> {
+    fn begin_frame(&mut self, bytes: &[u8]) -> Result<Header, PayloadError> {
         let (earlier, mut arrival) = (self.header.len(), self.arrival.borrow_mut());
         self.header.extend(bytes.iter().take(LONGEST_HEADER));
         let mut cursor = Cursor::new(&self.header);
-        match FrameHeader::parse(&mut cursor) {
-            Ok(None) => return Ok(None),
-            Ok(Some((header, length))) if length <= arrival.room.largest as u64 => {
+        let Some(frame) = FrameHeader::parse(&mut cursor).transpose() else { return Ok(Header::Incomplete) };
+        let taken = (cursor.position() as usize).saturating_sub(earlier);
+        let frame = frame.ok().filter(|(_, length)| *length <= arrival.room.largest as u64);
+        let cost = frame.as_ref().map(|(_, length)| SMALLEST_FRAME.max(*length as usize));
+        if !mem::take(&mut self.has_paused) && cost.is_none_or(|cost| arrival.would_turn_large(cost)) {
+            self.header.truncate(earlier);
+            return Ok(Header::PutOff);
+        }
+        self.header.clear();
+        match frame.zip(cost) {
+            Some(((header, length), cost)) => {
                 if let OpCode::Data(_) = header.opcode {
                     self.ends_message = header.is_final;
                 }
                 self.unread = length as usize;
-                arrival.add(self.unread.max(SMALLEST_FRAME))?;
+                arrival.add(cost)?;
             }
             // The socket closes at this frame, and says why.
-            _ => self.unread = usize::MAX,
+            None => self.unread = usize::MAX,
         }
-        let taken = (cursor.position() as usize).saturating_sub(earlier);
-        self.header.clear();
-        Ok(Some(taken))
+        Ok(Header::Read(taken))
     }
 }
 
@@ -197,17 +225,22 @@ mod tests {
                     expected += SMALLEST_FRAME.max(length);
                 }
             }
-            let (mut sent, mut most) = (Bytes::from(sent), 0);
+            let (mut sent, mut most, mut paused) = (Bytes::from(sent), 0, false);
             while !sent.is_empty() {
                 let longest = [3, 20, 50_000][random.random_range(0..3)];
                 let chunk = sent.split_to(random.random_range(1..=longest).min(sent.len()));
-                assert_eq!(frames.up_to_end_of_message(chunk.clone()).unwrap(), chunk);
+                let mut handed = frames.up_to_pause(chunk.clone()).unwrap().to_vec();
+                while let Some(rest) = frames.rest.take() {
+                    paused = true;
+                    handed.extend(frames.up_to_pause(rest).unwrap());
+                }
+                assert_eq!(handed, chunk);
                 let arrival = frames.arrival.borrow();
                 most = arrival.bytes.max(most);
                 assert_eq!(arrival.held.is_some(), arrival.bytes > FREE_BYTES);
             }
             assert!(most <= expected && (most > FREE_BYTES) == (expected > FREE_BYTES), "{most} of {expected}");
-            assert_eq!(frames.rest.take().is_some(), expected > FREE_BYTES);
+            assert_eq!(paused, expected > FREE_BYTES);
             assert_eq!((frames.arrival.borrow().bytes, frames.unread, frames.header.len()), (0, 0, 0));
         }
     }

@@ -211,6 +211,19 @@ async fn a_socket_gives_its_room_back_after_each_message() {
 }
 
 #[tokio::test]
+async fn a_large_message_right_behind_an_auth_frame_does_not_share_the_room_of_strangers() {
+    let server = Launch::new().keys("key").limit("request_bytes", 1 << 20).limit("arriving_bytes", 4 << 20).start();
+    let stranger = async |_| stall_socket(server.with(None).socket("/v1/ws").await, &frame(0x81, 1 << 20, b"")).await;
+    let mut strangers: FuturesUnordered<_> = (0..2).map(stranger).collect();
+    assert_eq!(strangers.next().await, Some(1013));
+    let ping = format!(r#"{{"type": "ping"{}}}"#, " ".repeat(900 << 10));
+    let both = [r#"{"type": "auth", "token": "key"}"#, &ping].map(|text| frame(0x81, text.len(), text.as_bytes()));
+    let mut socket = server.with(None).socket("/v1/ws").await;
+    socket.0.get_mut().write_all(&both.concat()).await.unwrap();
+    assert_eq!(socket.next().await, Ok(json!({"type": "pong"})));
+}
+
+#[tokio::test]
 async fn sockets_that_fall_silent_do_not_keep_their_last_large_message() {
     let server = capped(&MockModel::start()).limit("heartbeat_ms", 600_000).start();
     let ping = format!(r#"{{"type": "ping"{}}}"#, " ".repeat(LARGE));

@@ -36,6 +36,20 @@ async fn many_runs_share_a_socket_and_one_is_cancelled_alone() {
 }
 
 #[tokio::test]
+async fn frames_that_have_arrived_are_obeyed_though_their_sender_leaves() {
+    let model = MockModel::start();
+    let server = Launch::standard(&model).start();
+    let mut socket = server.socket("/v1/ws").await;
+    for _ in 0..40 {
+        socket.0.feed(Message::text(chat("a", json!({"type": "run"})).to_string())).await.unwrap();
+    }
+    socket.0.flush().await.unwrap();
+    assert_eq!(socket.next().await.unwrap()["type"], "accepted");
+    drop(socket);
+    model.wait_for_requests(40).await;
+}
+
+#[tokio::test]
 async fn a_second_join_replaces_the_first_so_that_no_event_comes_twice() {
     let model = MockModel::start();
     let server = Launch::standard(&model).start();
