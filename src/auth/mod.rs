@@ -42,6 +42,16 @@ impl Caller {
         *self.owner == *owner && !matches!(self.grant, Grant::ReadRun(only) if only != run)
     }
 
+    /// Whose allowance as a user the caller draws on. A key has none.
+    pub(crate) fn user(&self) -> Option<Arc<str>> {
+        match self.grant {
+            Grant::Key => None,
+            // A back end hands these to all its users, and one of them must not use up the rest's allowance.
+            Grant::ReadRun(run) if !owner::is_user(&self.owner) => Some(run.to_string().into()),
+            Grant::User | Grant::ReadRun(_) => Some(self.owner.clone()),
+        }
+    }
+
     /// Refuses a ticket that only reads one run.
     pub fn require_user(&self) -> Result<()> {
         if let Grant::ReadRun(_) = self.grant {

@@ -20,6 +20,11 @@ pub fn of_jwt(subject: &str) -> Result<Arc<str>, String> {
     prefixed("jwt", subject)
 }
 
+/// Whether `owner` is the subject of a ticket or a JWT.
+pub fn is_user(owner: &str) -> bool {
+    matches!(owner.split_once(':'), Some(("ticket" | "jwt", _)))
+}
+
 fn prefixed(kind: &str, name: &str) -> Result<Arc<str>, String> {
     if name.trim().is_empty() || name.len() > MAX_BYTES || name.contains(char::is_control) {
         return Err(format!("must be 1 to {MAX_BYTES} bytes of text with no control characters"));

@@ -17,7 +17,7 @@ use super::{
     shares::{Share, Shares},
 };
 use crate::{
-    auth::{Authenticator, Caller, Credential, Grant, RateLimit},
+    auth::{Authenticator, Caller, Credential, RateLimit},
     event::{Code, Error, Result},
     runs::Runner,
 };
@@ -36,16 +36,6 @@ pub struct Gateway {
     rates: Arc<[RateLimit; 2]>,
     seats: Arc<Shares>,
     room: Arc<Room>,
-}
-
-/// Whose allowance as a user a caller draws on. A key has none.
-pub(super) fn user_of(caller: &Caller) -> Option<Arc<str>> {
-    match caller.grant {
-        Grant::Key => None,
-        Grant::User => Some(caller.owner.clone()),
-        // A back end hands these to all its users, and one of them must not use up the rest's allowance.
-        Grant::ReadRun(run) => Some(run.to_string().into()),
-    }
 }
 
 /// The credential in the headers of a request.
@@ -86,7 +76,7 @@ impl Gateway {
     /// Counts a request or a WebSocket command.
     pub fn count(&self, caller: &Caller) -> Result<()> {
         let [keys, users] = &*self.rates;
-        let counted = user_of(caller).map_or_else(|| keys.check(&caller.owner), |user| users.check(&user));
+        let counted = caller.user().map_or_else(|| keys.check(&caller.owner), |user| users.check(&user));
         counted.map_err(|wait| {
             let seconds = wait.as_secs() as u32 + 1;
             let error = Code::RateLimited.error(format!("Too many requests. Try again in {seconds} s."));
@@ -97,7 +87,7 @@ impl Gateway {
     /// Counts a connection against its user. Sockets with no caller yet count as one, with a tenth of all connections.
     pub(super) fn seat(&self, caller: Option<&Caller>) -> Result<Option<Share>> {
         let limits = &self.runner.limits;
-        let (holder, limit, whose) = match caller.map(user_of) {
+        let (holder, limit, whose) = match caller.map(Caller::user) {
             None => ("".into(), limits.connections.div_ceil(10), "that await a credential"),
             Some(Some(user)) if limits.user_connections > 0 => (user, limits.user_connections, "for one user"),
             Some(_) => return Ok(None),
@@ -111,7 +101,7 @@ impl Gateway {
 
     /// Counts what a connection is receiving against its user. Here too, those with no caller yet count as one.
     pub(super) fn arrival(&self, caller: Option<&Caller>) -> Rc<RefCell<Arrival>> {
-        Arrival::new(&self.room, caller.map_or_else(|| Some("".into()), user_of))
+        Arrival::new(&self.room, caller.map_or_else(|| Some("".into()), Caller::user))
     }
 
     /// Meters a connection until it is dropped.

@@ -19,7 +19,6 @@ use tokio::{
 use super::{
     Gateway,
     arrival::{self, Arrival, NO_ROOM},
-    gateway::user_of,
     meter::{Connection, Transport},
 };
 use crate::{
@@ -73,7 +72,7 @@ impl Socket {
 
     /// A socket that was accepted with no caller has one now.
     pub fn assign(&mut self, caller: &Caller) -> Result<()> {
-        self.arrival.borrow_mut().user = user_of(caller);
+        self.arrival.borrow_mut().user = caller.user();
         self.gateway.seat(Some(caller)).map(|seat| self.connection.reseat(seat))
     }
 

@@ -262,6 +262,18 @@ async fn one_user_cannot_take_the_connections_of_others() {
 }
 
 #[tokio::test]
+async fn a_user_gains_no_connections_from_the_tickets_of_their_own_runs() {
+    let server = capped(&MockModel::start()).limit("user_connections", 2).start();
+    let (greedy, mut held) = (user(&server, "greedy").await, Vec::new());
+    for _ in 0..2 {
+        let run = greedy.post("/v1/runs", count()).await;
+        let (_, ticket) = run.body["events_url"].as_str().unwrap().split_once("ticket=").unwrap();
+        held.push(server.with(Some(ticket)).socket("/v1/ws").await);
+    }
+    assert_no_socket(&greedy, "2 connections for one user").await;
+}
+
+#[tokio::test]
 async fn sockets_with_no_credential_cannot_take_the_connections_of_others() {
     let server = capped(&MockModel::start()).limit("connections", 100).start();
     let stranger = server.with(None);
