@@ -65,7 +65,7 @@ impl Recipe {
     pub fn new(project: Project, settings: &Settings) -> anyhow::Result<Arc<Self>> {
         let sources = HashMap::from(modules!(
             "attempts" "audience" "chains" "checkpointer" "codec" "document" "failure" "forms" "keys" "link"
-            "main" "patches" "project" "recorder" "run" "served" "tasks" "tokens" "worker"
+            "loop" "main" "patches" "project" "recorder" "run" "served" "tasks" "tokens" "worker"
         ));
         let mut loaded = serde_json::to_value(&project)?;
         loaded["threads"] = settings.threads.get().into();

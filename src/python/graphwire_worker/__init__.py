@@ -6,6 +6,7 @@ that the run makes goes back as frames, which the server stores before it shows 
 Each module imports only from those above it:
 
     link          the socket to the server
+    loop          the event loop, which takes jobs through their steps in waves
     project       the user's environment file and modules
     forms         values as JSON, and what restores their exact types
     document      a thread's values, and the changes between two versions of them

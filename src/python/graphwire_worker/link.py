@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import os
-import selectors
 import socket
 import threading
 import time
@@ -13,8 +12,8 @@ from typing import Any
 
 Frame = dict[str, Any]
 
-_LONGEST_HOLD = 0.03
-"""Seconds that a checkpoint may wait for others while the event loop is busy."""
+LONGEST_HOLD = 0.03
+"""Seconds that a checkpoint, or the word that it is stored, may wait for others while the event loop is busy."""
 _FULL_BATCH = 16
 """Enough checkpoints to be worth a commit, which then goes on while the worker turns to other jobs."""
 
@@ -49,7 +48,7 @@ class Link:
         """Sends in a batch, so that the jobs of a busy worker share a commit. An idle one holds nothing."""
         with self._sending:
             if not self._unsent:
-                self._held, self._due = 0, time.monotonic() + _LONGEST_HOLD
+                self._held, self._due = 0, time.monotonic() + LONGEST_HOLD
             self._held += 1
             self._unsent += b"%d %b\n" % (job, frame)
 
@@ -72,18 +71,6 @@ class Link:
                 *lines, rest = b"".join(unfinished).split(b"\n")
                 unfinished = [rest]
                 yield [(int(job), text) for job, _, text in (line.partition(b" ") for line in lines)]
-
-
-class LinkSelector(selectors.DefaultSelector):
-    """Tells the link of each turn of an event loop, which asyncio has no other hook for."""
-
-    def __init__(self, link: Link) -> None:
-        super().__init__()
-        self._link = link
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        self._link.between_turns(idle=timeout != 0)
-        return super().select(timeout)
 
 
 class Outbox:

@@ -7,7 +7,8 @@ import re
 import sys
 import traceback
 
-from .link import Link, LinkSelector
+from .link import Link
+from .loop import Loop
 from .project import LoadError, Project, enter
 
 _OLDEST_LANGGRAPH = (1, 2, 25)
@@ -16,7 +17,7 @@ _OLDEST_LANGGRAPH = (1, 2, 25)
 
 def main(project: Project) -> None:
     link = Link()
-    loop = asyncio.SelectorEventLoop(LinkSelector(link))
+    loop = Loop(link)
     try:
         enter(project)
         _check_langgraph()

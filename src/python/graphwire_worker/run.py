@@ -166,7 +166,7 @@ class Run:
             async for task in stream:
                 if "input" in task and self._recorder.unconfirmed:
                     # In this turn of the loop the checkpoint of the input is put, if it is yet to be. It also
-                    # has the runs of a batch take each part of a step together, which the CPU's caches reward.
+                    # lets the runs of a wave all finish LangGraph's part of the step before ours.
                     await asyncio.sleep(0)
                     await self._recorder.before_tasks().arrival()
 

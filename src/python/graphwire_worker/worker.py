@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from .failure import failed
 from .link import Frame, Link, Outbox
+from .loop import Loop
 from .patches import patch_langgraph
 from .project import Project, find
 from .run import Run
@@ -33,7 +34,7 @@ class Worker:
         for served in self._graphs.values():
             await served.prepare()
 
-    def serve(self, loop: asyncio.AbstractEventLoop) -> None:
+    def serve(self, loop: Loop) -> None:
         """Runs jobs until the server goes away."""
         loop.set_default_executor(ThreadPoolExecutor(self._threads))
         # What is loaded by now stays for good, and a run makes many objects that live only as long as it does.
@@ -48,10 +49,10 @@ class Worker:
                 # A node called `sys.exit`. Its task holds the exception, so its run fails and the others go on.
                 continue
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read(self, loop: Loop) -> None:
         try:
             for batch in self._link.batches():
-                loop.call_soon_threadsafe(_call_all, [call for line in batch for call in self._take(*line)])
+                loop.call_in_wave([call for line in batch for call in self._take(*line)])
         finally:
             os._exit(0)
 
@@ -93,8 +94,3 @@ class Worker:
     def _send(self, job: int, frame: Frame) -> None:
         can_wait = "checkpoint" in frame and threading.current_thread() is threading.main_thread()
         (self._link.send_soon if can_wait else self._link.send)(job, to_json(frame))
-
-
-def _call_all(calls: list[Callable[[], object]]) -> None:
-    for call in calls:
-        call()
