@@ -91,6 +91,7 @@ try {
   console.log("at start", JSON.stringify(await levels()));
   const polite = ["steps", "burst", "paced"].map((graph) => client(server, graph, "sse"));
   await phase("after a minute of well-behaved clients", await Promise.all(polite), 1);
+  await phase("after a minute of rough ones", ROUGH, 1);
   await phase("after the soak", ROUGH, Number(process.argv[2] ?? 15));
 } finally {
   await server.stop();
