@@ -5,6 +5,7 @@ mod jwt;
 mod keys;
 mod owner;
 mod rate;
+mod shares;
 mod tickets;
 
 use std::{sync::Arc, time::Duration};
@@ -12,6 +13,7 @@ use std::{sync::Arc, time::Duration};
 use secrecy::SecretString;
 use uuid::Uuid;
 
+pub(crate) use self::shares::{Share, Shares};
 pub use self::{jwt::JwtSettings, rate::RateLimit, tickets::Ticket};
 use self::{jwt::Verifier, keys::Keys, tickets::Signer};
 use crate::event::{Code, Result, now_ms};

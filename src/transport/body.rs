@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use actix_web::{
     HttpRequest,
+    body::{BodyStream, to_bytes_limited},
     http::header::CONTENT_LENGTH,
     web::{Bytes, Payload},
 };
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
     Gateway,
-    arrival::{self, NO_ROOM},
+    arrival::NO_ROOM,
     request::{header, with_headers},
 };
 use crate::{
@@ -32,12 +34,16 @@ impl Gateway {
         if declared.is_some_and(|length| length > limit) {
             return Err(too_large(limit));
         }
-        let arrival = self.arrival(Some(caller));
-        let payload = arrival::body(arrival.clone(), request, payload);
-        match tokio::time::timeout(Duration::from_millis(patience), payload.to_bytes_limited(limit)).await {
+        let (mut arrival, mut arrived) = (self.arrival(Some(caller)), 0);
+        let chunks = payload.map(move |chunk| {
+            let chunk = chunk.map_err(|why| Code::InvalidRequest.error(format!("The body broke off: {why}.")))?;
+            arrived += chunk.len();
+            arrival.grow_to(arrived).map(|()| chunk).ok_or_else(|| Code::TooManyConnections.error(NO_ROOM))
+        });
+        let whole = to_bytes_limited(BodyStream::new(chunks), limit);
+        match tokio::time::timeout(Duration::from_millis(patience), whole).await {
             Ok(Ok(Ok(bytes))) => self.check_density(&bytes).map(|()| bytes),
-            Ok(Ok(Err(_))) if arrival.borrow().crowded_out => Err(Code::TooManyConnections.error(NO_ROOM)),
-            Ok(Ok(Err(broken))) => Err(Code::InvalidRequest.error(format!("The body broke off: {broken}."))),
+            Ok(Ok(Err(error))) => Err(error),
             Ok(Err(_)) => Err(too_large(limit)),
             Err(_) => Err(Code::RequestTimeout.error(format!("The body did not arrive within {patience} ms."))),
         }

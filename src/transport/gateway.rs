@@ -1,6 +1,6 @@
 //! What every transport shares: the runner, and the checks that come before it.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponseBuilder,
@@ -14,10 +14,9 @@ use super::{
     arrival::{Arrival, Room},
     meter::{Connection, Transport},
     request::Query,
-    shares::{Share, Shares},
 };
 use crate::{
-    auth::{Authenticator, Caller, Credential, RateLimit},
+    auth::{Authenticator, Caller, Credential, RateLimit, Share, Shares},
     event::{Code, Error, Result},
     runs::Runner,
 };
@@ -100,7 +99,7 @@ impl Gateway {
     }
 
     /// Counts what a connection is receiving against its user. Here too, those with no caller yet count as one.
-    pub(super) fn arrival(&self, caller: Option<&Caller>) -> Rc<RefCell<Arrival>> {
+    pub(super) fn arrival(&self, caller: Option<&Caller>) -> Arrival {
         Arrival::new(&self.room, caller.map_or_else(|| Some("".into()), Caller::user))
     }
 

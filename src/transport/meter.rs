@@ -19,7 +19,7 @@ use prometheus_client::{
     },
 };
 
-use super::shares::Share;
+use crate::auth::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {

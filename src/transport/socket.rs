@@ -1,13 +1,13 @@
-//! The upkeep of a WebSocket, whatever is said on it: sizes, pings, its lifetime and how it closes.
+//! The upkeep of a WebSocket, whatever is said on it: pings, its lifetime and how it closes.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::time::Duration;
 
 use actix_web::{
-    HttpRequest, HttpResponse,
+    FromRequest, HttpRequest, HttpResponse, dev,
     http::header::{HeaderName, HeaderValue},
     web::{Data, Payload},
 };
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, ProtocolError, Session};
+use actix_ws::{CloseCode, CloseReason, Session, WebSocket};
 use bytestring::ByteString;
 use futures_util::FutureExt;
 use serde_json::Value;
@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Gateway,
-    arrival::{self, Arrival, NO_ROOM},
+    inbox::{Inbox, Received},
     meter::{Connection, Transport},
 };
 use crate::{
@@ -33,8 +33,7 @@ pub struct Socket {
     pub gateway: Data<Gateway>,
     pub connection: Connection,
     pub session: Session,
-    frames: AggregatedMessageStream,
-    arrival: Rc<RefCell<Arrival>>,
+    inbox: Inbox,
     /// What sends on this socket beside its own loop. They are stopped with it.
     senders: JoinSet<()>,
     next_ping: Instant,
@@ -48,20 +47,17 @@ impl Socket {
         payload: Payload,
         caller: Option<&Caller>,
     ) -> Result<(HttpResponse, Self)> {
-        let arrival = gateway.arrival(caller);
-        let payload = arrival::frames(arrival.clone(), request, payload);
-        let (mut response, session, frames) = actix_ws::handle(request, payload)
+        let WebSocket { mut response, session, .. } = WebSocket::from_request(request, &mut dev::Payload::None)
+            .into_inner()
             .map_err(|why| Code::InvalidRequest.error(format!("This route takes a WebSocket handshake: {why}")))?;
         let limits = &gateway.runner.limits;
         response
             .headers_mut()
             .insert(HeaderName::from_static("x-heartbeat-ms"), HeaderValue::from(limits.heartbeat_ms));
-        let frames = frames.max_frame_size(limits.request_bytes).aggregate_continuations();
         let socket = Self {
             connection: gateway.connect(Transport::Ws, caller)?,
             session,
-            frames: frames.max_continuation_size(limits.request_bytes),
-            arrival,
+            inbox: Inbox::new(payload.into_inner(), gateway.arrival(caller), limits.request_bytes),
             senders: JoinSet::new(),
             next_ping: Instant::now() + gateway.heartbeat(),
             closing_time: gateway.closing_time(),
@@ -72,7 +68,7 @@ impl Socket {
 
     /// A socket that was accepted with no caller has one now.
     pub fn assign(&mut self, caller: &Caller) -> Result<()> {
-        self.arrival.borrow_mut().user = caller.user();
+        self.inbox.arrival.user = caller.user();
         self.gateway.seat(Some(caller)).map(|seat| self.connection.reseat(seat))
     }
 
@@ -91,7 +87,7 @@ impl Socket {
         let (code, why) = loop {
             let frame = tokio::select! {
                 biased;
-                frame = self.frames.recv() => frame?,
+                frame = self.inbox.next() => frame?,
                 () = self.gateway.runner.closing.cancelled() => {
                     // Readers stop at a drain, once they have sent what was stored.
                     let _ = Box::pin(timeout(PARTING, async { while self.senders.join_next().await.is_some() {} })).await;
@@ -101,24 +97,21 @@ impl Socket {
                     self.next_ping = Instant::now() + self.gateway.heartbeat();
                     // A full queue shows life as well as a ping would.
                     self.session.ping(b"").now_or_never();
-                    Ok(AggregatedMessage::Pong(Default::default()))
+                    Ok(Received::Pong)
                 }
             };
             if Instant::now() >= self.closing_time {
                 break (CloseCode::Away, "A connection lasts only so long. Reconnect.");
             }
             match frame {
-                Ok(AggregatedMessage::Text(text)) => return Some(self.parse(text.as_bytes())),
-                Ok(AggregatedMessage::Binary(bytes)) => return Some(self.parse(&bytes)),
+                Ok(Received::Message(bytes)) => return Some(self.parse(&bytes)),
                 Ok(_) if self.is_message_late() => {
                     break (CloseCode::Policy, "The message did not arrive within `limits.request_timeout_ms`.");
                 }
-                Ok(AggregatedMessage::Ping(bytes)) => Box::pin(self.session.pong(&bytes)).await.ok()?,
-                Ok(AggregatedMessage::Pong(_)) => {}
-                Ok(AggregatedMessage::Close(_)) => break (CloseCode::Normal, ""),
-                Err(ProtocolError::Overflow) => break (CloseCode::Size, "The message is over `limits.request_bytes`."),
-                Err(_) if self.arrival.borrow().crowded_out => break (CloseCode::Again, NO_ROOM),
-                Err(_) => break (CloseCode::Protocol, "The frame is not valid WebSocket, or its text is not UTF-8."),
+                // A peer that has gone gets no pong, but its later messages still count.
+                Ok(Received::Ping(bytes)) => drop(Box::pin(self.session.pong(&bytes)).await),
+                Ok(Received::Pong) => {}
+                Err(closing) => break closing,
             }
         };
         Box::pin(self.close(code, why)).await;
@@ -126,7 +119,7 @@ impl Socket {
     }
 
     fn is_message_late(&self) -> bool {
-        self.arrival.borrow().has_held_room_for(Duration::from_millis(self.gateway.runner.limits.request_timeout_ms))
+        self.inbox.arrival.has_held_room_for(Duration::from_millis(self.gateway.runner.limits.request_timeout_ms))
     }
 
     fn parse(&self, message: &[u8]) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::support::{Launch, MockModel, assert_whole, chat, shown_text};
@@ -35,18 +36,43 @@ async fn many_runs_share_a_socket_and_one_is_cancelled_alone() {
     assert_eq!(logs.iter().map(|log| shown_text(log)).collect::<Vec<_>>(), ["0!", "1", "2!"]);
 }
 
+/// A frame that starts a run, padded to over `bytes`.
+fn run_frame(bytes: usize) -> Message {
+    Message::text(chat("a", json!({"type": "run"})).to_string() + &" ".repeat(bytes))
+}
+
 #[tokio::test]
 async fn frames_that_have_arrived_are_obeyed_though_their_sender_leaves() {
-    let model = MockModel::start();
-    let server = Launch::standard(&model).start();
-    let mut socket = server.socket("/v1/ws").await;
-    for _ in 0..40 {
-        socket.0.feed(Message::text(chat("a", json!({"type": "run"})).to_string())).await.unwrap();
+    for first in [0, 70_000] {
+        let model = MockModel::start();
+        let server = Launch::standard(&model).start();
+        let mut socket = server.socket("/v1/ws").await;
+        for bytes in [first].into_iter().chain([0; 39]) {
+            socket.0.feed(run_frame(bytes)).await.unwrap();
+        }
+        socket.0.flush().await.unwrap();
+        assert_eq!(socket.next().await.unwrap()["type"], "accepted");
+        drop(socket);
+        model.wait_for_requests(40).await;
     }
-    socket.0.flush().await.unwrap();
-    assert_eq!(socket.next().await.unwrap()["type"], "accepted");
-    drop(socket);
-    model.wait_for_requests(40).await;
+}
+
+#[tokio::test]
+async fn every_frame_before_a_close_or_a_broken_frame_is_obeyed() {
+    const UNMASKED: &[u8] = &[0x81, 0];
+    const NOT_UTF8: &[u8] = &[0x81, 0x81, 0, 0, 0, 0, 0xff];
+    for (last, code) in [(&[0x88, 0x80, 0, 0, 0, 0][..], 1000), (UNMASKED, 1002), (NOT_UTF8, 1007)] {
+        let model = MockModel::start();
+        let server = Launch::standard(&model).start();
+        let mut socket = server.socket("/v1/ws").await;
+        for bytes in [0, 70_000, 0, 300_000, 300_000, 0] {
+            socket.0.feed(run_frame(bytes)).await.unwrap();
+        }
+        socket.0.flush().await.unwrap();
+        socket.0.get_mut().write_all(last).await.unwrap();
+        model.wait_for_requests(6).await;
+        assert_eq!(socket.close_code().await, code);
+    }
 }
 
 #[tokio::test]
