@@ -1,12 +1,14 @@
 """Which models callers may hear, and what they see of the steps inside a node.
 
 Both go out before the node returns, so before anyone knows which key its result goes to. In a graph
-that hides some keys, a node is *open* only if its source shows that it writes none of them.
+that hides some keys, a node is *open* only if its source shows that it writes none of them. Its
+conditional edges never are, since what they find out goes to no key.
 """
 
 import ast
 import inspect
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,11 +23,17 @@ TAG_STREAM = "stream"
 Path = tuple[str, ...]
 """The names of a node and of those that it runs inside, outermost first."""
 
+routing: ContextVar[tuple[str, ...]] = ContextVar("routing", default=())
+"""The `checkpoint_ns` of each task whose conditional edge the current code runs inside."""
+
 
 class _Rule(NamedTuple):
     is_open: bool
     shown: frozenset[str]
     """The keys that reach callers from the steps directly inside."""
+
+
+_CLOSED = _Rule(False, frozenset())
 
 
 class Audience:
@@ -56,20 +64,26 @@ class Audience:
         if rule := self._rules.get(path):
             return rule
         around = self._rule(path[:-1])
-        return around if around.is_open else _Rule(False, frozenset())
+        return around if around.is_open else _CLOSED
+
+    def _in_closed_edge(self) -> bool:
+        return any(not self._rule(_path(place.split("|"))[:-1]).is_open for place in routing.get())
 
     def shown_keys(self, ns: Sequence[str]) -> frozenset[str]:
         """The keys that callers see of a step with this `ns`."""
-        return self._rule(_path(ns) if ns else ()).shown
+        if not ns:
+            return self._rules[()].shown
+        return (_CLOSED if self._in_closed_edge() else self._rule(_path(ns))).shown
 
     def hears(self, place: str, tags: Sequence[str]) -> bool:
         """Whether a model with `tags` streams, when it is called at the `checkpoint_ns` `place`."""
-        return TAG_NOSTREAM not in tags and (TAG_STREAM in tags or self._rule(_path(place.split("|"))).is_open)
+        is_open = self._rule(_path(place.split("|"))).is_open and not self._in_closed_edge()
+        return TAG_NOSTREAM not in tags and (TAG_STREAM in tags or is_open)
 
     def explain_once(self, place: str, tags: Sequence[str]) -> str | None:
         """What the graph's author should know of a model that is not heard."""
         path = _path(place.split("|"))
-        if TAG_NOSTREAM in tags or path in self._explained:
+        if TAG_NOSTREAM in tags or self._in_closed_edge() or path in self._explained:
             return None
         self._explained.add(path)
         return (

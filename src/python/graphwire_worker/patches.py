@@ -2,15 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph._branch import BranchSpec
 from langgraph.pregel._loop import PregelLoop
 
+from .audience import routing
 from .chains import start_chain
 
 
 def patch_langgraph() -> None:
     _checkpoint_whole_values()
+    _mark_conditional_edges()
     AsyncCallbackManager.on_chain_start = start_chain  # type: ignore[method-assign]
     # Under `durability="sync"`, which subgraphs inherit, LangGraph waits for the last checkpoint
     # even of a subgraph compiled with `checkpointer=False`, which has put none.
@@ -25,6 +30,23 @@ class _Done:
 
     def __await__(self) -> Iterator[None]:
         return iter(())
+
+
+def _mark_conditional_edges() -> None:
+    """An edge runs as part of its node's task, and nothing that a model's callbacks get tells the two apart.
+
+    A served graph and its subgraphs run asynchronously. A graph that a node calls follows that node's rule.
+    """
+    route = BranchSpec._aroute
+
+    async def marked(self: BranchSpec, state: Any, config: RunnableConfig, **given: Any) -> Any:
+        before = routing.set((*routing.get(), config["configurable"].get("checkpoint_ns", "")))
+        try:
+            return await route(self, state, config, **given)
+        finally:
+            routing.reset(before)
+
+    BranchSpec._aroute = marked  # type: ignore[method-assign, assignment]
 
 
 def _checkpoint_whole_values() -> None:

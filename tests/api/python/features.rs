@@ -141,6 +141,18 @@ async fn a_reply_that_may_go_to_a_hidden_key_streams_no_tokens() {
 
 #[tokio::test]
 #[ignore = "needs Python"]
+async fn a_conditional_edge_is_heard_only_in_a_graph_that_hides_nothing() {
+    let server = features(&["routed", "routed_openly"]).start();
+    for (graph, heard) in [("routed", "public tagged "), ("routed_openly", "routed")] {
+        let run = server.wait(json!({"graph": graph, "input": {}})).await;
+        let log = server.log_of(run["run_id"].as_str().unwrap()).await;
+        assert_eq!((&run["status"], shown_text(&log)), (&json!("completed"), heard.into()));
+        assert!(!json!(log).to_string().contains("private"), "{log:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
 async fn a_broken_reply_that_its_node_does_without_is_voided() {
     let server = features(&["coping"]).start();
     for how in ["cut", "failed"] {

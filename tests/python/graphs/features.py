@@ -21,7 +21,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
@@ -280,6 +280,25 @@ discreet.add_sequence(
         hand_on,
     ]
 ).add_node("rest", lambda _: {})
+
+
+def judge(_):
+    return say("private ") and say("tagged ", "stream") and END
+
+
+async def judge_by_graph(_):
+    inner = chain(("weigh", lambda _: {"value": say("private ")}))
+    await inner.add_conditional_edges("weigh", lambda _: say("private ") and END).compile().ainvoke({})
+    return END
+
+
+def judged(node, router):
+    builder = StateGraph(Private, output_schema=State).add_node("node", node).add_edge(START, "node")
+    return builder.add_conditional_edges("node", router).compile()
+
+
+routed = judged(judged(functools.partial(answer_with, words="public "), judge), judge_by_graph)
+routed_openly = chain(step("a")).add_conditional_edges("a", lambda _: say("routed") and END)
 
 
 class Failing(GenericFakeChatModel):
