@@ -51,7 +51,7 @@
 //! | [`graph_file`] | YAML to a graph, with diagnostics |
 //! | [`python`] | Python LangGraph graphs, in supervised worker processes |
 //! | `store` | SQLite and PostgreSQL behind one set of statements |
-//! | [`auth`] | API keys, tickets, JWTs, and each caller's rate and shares |
+//! | `auth` | API keys, tickets, JWTs, and each caller's rate and shares |
 //! | `runs` | The shared runner: start, subscribe, cancel, recover |
 //! | `transport` | REST, SSE and WebSocket, and the routes that re-shape their events |
 //! | [`server`] | Settings, actix-web wiring, telemetry and shutdown |
@@ -59,7 +59,7 @@
 //! | `compare` | Load, the fault proxy, the billing model and the report |
 //! | [`cli`] | The `graphwire` command |
 
-pub mod auth;
+mod auth;
 pub mod cli;
 pub mod client;
 mod compare;

@@ -10,7 +10,10 @@ use jsonwebtoken::{
 use parking_lot::RwLock;
 use reqwest::Url;
 
-use crate::event::{Code, Result};
+use crate::{
+    event::{Code, Result},
+    model::http::{is_loopback, parse_url},
+};
 
 /// How long a withdrawn key may still be trusted while the provider is reachable.
 const MAX_AGE: Duration = Duration::from_secs(10 * 60);
@@ -33,9 +36,9 @@ struct Fetched {
 
 impl KeySet {
     pub fn new(url: &str) -> anyhow::Result<Self> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
-        let url = url.context("`jwt.jwks_url` must be an address that starts with https:// or http://.")?;
+        let url = parse_url(url).context("`jwt.jwks_url` must be an address that starts with https:// or http://.")?;
         let http = reqwest::Client::builder().timeout(TIMEOUT).https_only(url.scheme() == "https");
+        let http = if url.host_str().is_some_and(is_loopback) { http.no_proxy() } else { http };
         // A pooled connection would belong to the runtime of whichever worker opened it.
         let http = http.pool_max_idle_per_host(0).build()?;
         Ok(Self { url, http, fetched: RwLock::default(), last_try: tokio::sync::Mutex::default() })

@@ -13,8 +13,12 @@ use std::{sync::Arc, time::Duration};
 use secrecy::SecretString;
 use uuid::Uuid;
 
-pub(crate) use self::shares::{Share, Shares};
-pub use self::{jwt::JwtSettings, rate::RateLimit, tickets::Ticket};
+pub use self::{
+    jwt::JwtSettings,
+    rate::RateLimit,
+    shares::{Share, Shares},
+    tickets::Ticket,
+};
 use self::{jwt::Verifier, keys::Keys, tickets::Signer};
 use crate::event::{Code, Result, now_ms};
 

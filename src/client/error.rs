@@ -5,6 +5,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 
 use crate::event::{self, Code, ErrorBody};
+use crate::model::http::root_cause;
 
 /// Why a call got no outcome. A run that fails is not one of these: it ends with status `failed`.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -52,11 +53,7 @@ impl Error {
 
     /// Keeps only the root cause: the layers above it repeat the address and say nothing more.
     pub(super) fn broken(error: impl std::error::Error) -> Self {
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(source) = cause.source() {
-            cause = source;
-        }
-        Self::Connection(cause.to_string())
+        Self::Connection(root_cause(&error))
     }
 
     pub(super) fn closed() -> Self {

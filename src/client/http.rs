@@ -11,8 +11,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{Error, Session, Transport, error::within};
-use crate::{event::Code, graph::GraphInfo};
+use super::{Error, error::within};
+use crate::{event::Code, graph::GraphInfo, model::http::parse_url};
 
 /// The settings of a [`Client`].
 #[derive(Clone, Debug)]
@@ -51,13 +51,12 @@ impl Builder {
 
     /// Checks the settings. Nothing is sent yet.
     pub fn build(self) -> Result<Client, Error> {
-        let usable = |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
-        let mut base =
-            Url::parse(&self.url).ok().filter(|url| usable(url) && url.query().is_none()).ok_or_else(|| {
-                Error::Setup(
-                    "The address must look like http://HOST:PORT or https://HOST, with no credential or query.".into(),
-                )
-            })?;
+        let usable = |url: &Url| !url.authority().contains('@') && url.query().is_none();
+        let mut base = parse_url(&self.url).filter(usable).ok_or_else(|| {
+            Error::Setup(
+                "The address must look like http://HOST:PORT or https://HOST, with no credential or query.".into(),
+            )
+        })?;
         if self.heartbeat.is_zero() {
             return Err(Error::Setup("The heartbeat must be longer than zero.".into()));
         }
@@ -102,11 +101,6 @@ impl Client {
     pub fn builder(url: impl Into<String>) -> Builder {
         let (heartbeat, patience) = (Duration::from_secs(10), Duration::from_secs(30));
         Builder { url: url.into(), key: None, via: None, heartbeat, patience }
-    }
-
-    /// One user's line to the server, for runs one after another. It connects when first used.
-    pub fn session(&self, transport: Transport) -> Session {
-        Session::new(self.clone(), transport)
     }
 
     /// The graphs that are served.

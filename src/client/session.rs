@@ -15,11 +15,14 @@ pub struct Session {
     socket: Option<Socket>,
 }
 
-impl Session {
-    pub(super) fn new(client: Client, transport: Transport) -> Self {
-        Self { client, transport, socket: None }
+impl Client {
+    /// One user's line to the server, for runs one after another. It connects when first used.
+    pub fn session(&self, transport: Transport) -> Session {
+        Session { client: self.clone(), transport, socket: None }
     }
+}
 
+impl Session {
     /// Starts a run and follows it to its end. After a break it resumes: the run is not started
     /// again, and `watch` gets every event once.
     pub async fn run(&mut self, request: &Request, watch: impl FnMut(Update) + Send) -> Result<Outcome, Error> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Error, Kind, Object};
+use super::{Error, Object};
 
 /// An event: its place in a run's log, then its `type` and that type's fields.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -41,6 +41,20 @@ pub enum Body {
     Retry(Retry),
     /// The run is over. Always the last event.
     End(End),
+}
+
+/// The `type` of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = EventType)]
+#[allow(missing_docs, reason = "each is described on `Body`")]
+pub enum Kind {
+    Start,
+    Token,
+    Step,
+    Custom,
+    Retry,
+    End,
 }
 
 impl Body {

@@ -12,6 +12,11 @@ pub const MAX_DEPTH: usize = 100;
 /// The three characters besides CR and LF that line-based readers split on, and their escapes.
 const LINE_BREAKS: [(&str, &str); 3] = [("\u{85}", r"\u0085"), ("\u{2028}", r"\u2028"), ("\u{2029}", r"\u2029")];
 
+/// The items of a list, or any other value alone.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 /// Appends `value` to `out` as one line of JSON.
 pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     let start = out.len();

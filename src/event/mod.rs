@@ -1,4 +1,14 @@
 //! What travels on the wire: events, messages and errors. Nothing here does I/O.
+//!
+//! ```
+//! use graphwire::event::{Body, Envelope};
+//!
+//! let data = r#"{"run_id": "01900000-0000-7000-8000-000000000000", "seq": 2, "at": 1700000000000,
+//!     "type": "token", "node": "reply", "task": "t1", "message_id": "m1", "text": "Hello"}"#;
+//! let event: Envelope = serde_json::from_str(data)?;
+//! assert!(matches!(event.body, Body::Token(token) if token.text == "Hello"));
+//! # Ok::<(), serde_json::Error>(())
+//! ```
 
 mod body;
 mod error;
@@ -8,9 +18,11 @@ mod stored;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use body::{Body, Custom, End, Envelope, Interrupt, Origin, Retry, Start, Status, Step, Token, ToolCallPiece};
+pub use body::{
+    Body, Custom, End, Envelope, Interrupt, Kind, Origin, Retry, Start, Status, Step, Token, ToolCallPiece,
+};
 pub use error::{Code, Error, ErrorBody, Result};
-pub use stored::{Event, Kind};
+pub use stored::Event;
 
 /// A JSON object: an input, an update or a state.
 pub type Object = serde_json::Map<String, serde_json::Value>;

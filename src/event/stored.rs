@@ -1,24 +1,9 @@
 //! An event after its one serialisation.
 
 use bytestring::ByteString;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use serde::Deserialize;
 
-use super::{Code, Envelope, Error, Result};
-
-/// The `type` of an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = EventType)]
-#[allow(missing_docs, reason = "each is described on `Body`")]
-pub enum Kind {
-    Start,
-    Token,
-    Step,
-    Custom,
-    Retry,
-    End,
-}
+use super::{Code, Envelope, Error, Kind, Result};
 
 /// An event as every transport carries it. Cloning shares the text.
 #[derive(Clone, Debug, PartialEq)]

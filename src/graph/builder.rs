@@ -6,16 +6,8 @@ use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{
-    BuildError, Context, EdgeInfo, Effect, GraphInfo, Node, NodeError, NodeInfo, NodeOptions, Output, Reducer, Scope,
-    validate,
-};
+use super::{Context, EdgeInfo, Effect, GraphInfo, Node, NodeError, NodeInfo, NodeOptions, Output, Reducer, Scope};
 use crate::event::Result;
-
-/// The source of a graph's first edges.
-pub const START: &str = "START";
-/// The target of an edge that leads nowhere.
-pub const END: &str = "END";
 
 type Choose<T> = Box<dyn Fn(&Scope) -> Result<Vec<T>> + Send + Sync>;
 
@@ -184,16 +176,14 @@ impl Builder {
         self
     }
 
-    /// The graph, or everything that is wrong with it.
-    pub fn build(self) -> Result<Graph, BuildError> {
-        validate::check(&self)?;
-        Ok(Graph {
+    pub(super) fn into_graph(self) -> Graph {
+        Graph {
             info: self.describe(),
             edges_from: self.edges_by_source(),
             keys: self.keys,
             nodes: self.nodes.into_iter().collect(),
             edges: self.edges,
-        })
+        }
     }
 
     pub(super) fn edges_by_source(&self) -> IndexMap<Arc<str>, Vec<usize>> {

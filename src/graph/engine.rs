@@ -12,9 +12,14 @@ use uuid::Uuid;
 use self::writes::{Finished, Held, Resolver};
 use super::{
     Agent, Begin, Change, Checkpoint, Context, Entry, Graph, GraphInfo, Head, Job, Mark, NextTask, Outcome, Partial,
-    Reducer, START, Scope, TaskRecord, frontier::Frontier, reducer::Write, state::Preview, task::Rest,
+    Reducer, START, Scope, TaskRecord,
+    frontier::Frontier,
+    mismatch::{foreign_thread, mismatch, node_gone},
+    reducer::Write,
+    state::Preview,
+    task::Rest,
 };
-use crate::event::{Body, Code, Error, Interrupt, Object, Origin, Result, Step, json};
+use crate::event::{Body, Code, Interrupt, Object, Origin, Result, Step, json};
 
 impl Agent for Graph {
     fn info(&self) -> &GraphInfo {
@@ -28,19 +33,12 @@ impl Agent for Graph {
     fn run<'a>(&'a self, job: Job, head: &'a mut Head) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
             let frontier = match &head.mark {
-                Some(mark) => serde_json::from_slice(&mark.opaque)
-                    .map_err(|_| mismatch("it was made by another kind of graph"))?,
+                Some(mark) => serde_json::from_slice(&mark.opaque).map_err(|_| foreign_thread())?,
                 None => Frontier::default(),
             };
             Engine { graph: self, job, head, frontier }.run().await
         })
     }
-}
-
-pub(crate) fn mismatch(why: &str) -> Error {
-    Code::ThreadMismatch.error(format!(
-        "The thread no longer fits its graph: {why}. It is left as it was; restore the graph, or start a new thread."
-    ))
 }
 
 struct Engine<'a> {
@@ -262,10 +260,10 @@ impl Engine<'_> {
         let records: HashMap<_, _> = self.job.records.drain(..).map(|record| (record.task, record.opaque)).collect();
         let rest_of = |next: &NextTask| {
             if !self.graph.nodes.contains_key(&next.node) {
-                return Err(mismatch(&format!("it is at node `{}`, which the graph does not have", next.node)));
+                return Err(node_gone(&next.node));
             }
             let rest = records.get(&next.task).map(|opaque| serde_json::from_slice(opaque));
-            rest.transpose().map_err(|_| mismatch("it was made by another kind of graph"))
+            rest.transpose().map_err(|_| foreign_thread())
         };
         let mut rests = Vec::with_capacity(mark.next.len());
         mark.next.iter().try_for_each(|next| rest_of(next).map(|rest| rests.push(rest))).map(|()| rests)

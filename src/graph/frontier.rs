@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     END, Graph, NextTask, Scope,
     builder::{Edge, EdgeKind},
-    task::panicked,
+    node::panicked,
 };
 use crate::event::{Code, Error, Result, json, suggest};
 

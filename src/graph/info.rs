@@ -6,8 +6,13 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{END, Reducer, START};
+use super::Reducer;
 use crate::event::{Code, Object, Result};
+
+/// The source of a graph's first edges.
+pub const START: &str = "START";
+/// The target of an edge that leads nowhere.
+pub const END: &str = "END";
 
 /// What a served graph is called, takes, shows and looks like.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

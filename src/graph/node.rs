@@ -1,6 +1,6 @@
 //! What a node is, what it is given and what it returns.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -231,4 +231,9 @@ impl Context {
         self.journal.record(Entry { event: Some(event), ..Entry::default() });
         self.journal.room().await;
     }
+}
+
+pub(super) fn panicked(panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Code::NodeFailed.error(format!("it panicked: {}", text.unwrap_or("no message")))
 }

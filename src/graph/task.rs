@@ -1,12 +1,14 @@
 //! Running one task: its delay, timeout and retries, and checking what it wrote.
 
-use std::{any::Any, panic::AssertUnwindSafe};
+use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Context, Effect, Graph, NodeError, Output, builder::Placed, frontier::Routed, reducer::Write};
+use super::{
+    Context, Effect, Graph, NodeError, Output, builder::Placed, frontier::Routed, node::panicked, reducer::Write,
+};
 use crate::event::{Code, Error, Interrupt, Object, Result, json, suggest};
 
 /// What a task came to; the opaque bytes of its record.
@@ -103,9 +105,4 @@ async fn attempt_once(placed: &Placed, context: &Context) -> Result<Output, Node
             Code::NodeTimeout.error(format!("it took longer than its timeout of {} ms.", limit.as_millis())),
         ))
     })
-}
-
-pub(super) fn panicked(panic: &(dyn Any + Send)) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Code::NodeFailed.error(format!("it panicked: {}", text.unwrap_or("no message")))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt};
 
 use indexmap::IndexSet;
 
-use super::{Builder, END, START};
+use super::{Builder, END, Graph, START};
 use crate::event::suggest;
 
 /// Each is compared with every node, to find a near name.
@@ -50,7 +50,14 @@ impl fmt::Display for BuildError {
     }
 }
 
-pub(super) fn check(graph: &Builder) -> Result<(), BuildError> {
+impl Builder {
+    /// The graph, or everything that is wrong with it.
+    pub fn build(self) -> Result<Graph, BuildError> {
+        check(&self).map(|()| self.into_graph())
+    }
+}
+
+fn check(graph: &Builder) -> Result<(), BuildError> {
     let mut problems = Vec::new();
     let mut report =
         |place, message: String, help: &str| problems.push(Problem { place, message, help: help.to_owned() });

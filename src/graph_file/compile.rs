@@ -5,9 +5,8 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    edges,
     report::{Report, Span},
-    spec::{Field, GraphSpec, Name},
+    spec::{Field, GraphSpec, Name, item_names},
     yaml,
 };
 use crate::{
@@ -44,7 +43,7 @@ pub(super) fn graph(report: &mut Report, models: &Models) -> Option<Graph> {
         let tool = compiler.tool(name, tool);
         compiler.tools.insert(&name.value, tool.map(Arc::new));
     }
-    let items = edges::item_names(&spec.edges.value);
+    let items = item_names(&spec.edges.value);
     for (name, node) in &spec.nodes {
         let mut names = compiler.state_names();
         names.items.extend(items.get(&name.value).into_iter().flatten());

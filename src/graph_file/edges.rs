@@ -1,42 +1,16 @@
 //! The `edges` of a graph file.
 
-use std::collections::HashMap;
-
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     compile::Compiler,
-    spec::{EdgeSpec, Field, NodeNames},
+    spec::{EdgeSpec, Field, item_name, node_names},
 };
 use crate::{
     event::{Code, Result, json::describe},
     graph::Builder,
     nodes::check_choices,
 };
-
-/// The names in `value`; none unless it is a name or a list of names.
-fn node_names(value: &Value) -> Option<Vec<String>> {
-    match NodeNames::deserialize(value).ok()? {
-        NodeNames::One(name) => Some(vec![name]),
-        NodeNames::Many(names) => Some(names),
-    }
-}
-
-fn item_name(edge: &EdgeSpec) -> &str {
-    edge.item.as_ref().map_or("item", |name| &name.value)
-}
-
-/// The names that `each` edges give their items, by the node that reads them.
-pub(super) fn item_names(edges: &[EdgeSpec]) -> HashMap<String, Vec<&str>> {
-    let mut items = HashMap::<_, Vec<_>>::new();
-    for edge in edges.iter().filter(|edge| edge.each.is_some()) {
-        for node in node_names(&edge.to.value).unwrap_or_default() {
-            items.entry(node).or_default().push(item_name(edge));
-        }
-    }
-    items
-}
 
 impl Compiler<'_> {
     /// Adds exactly one edge, so that the builder's indices are the file's.

@@ -1,5 +1,7 @@
 //! The shape of a graph file. The comments on fields are the descriptions in its JSON Schema.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -209,6 +211,29 @@ pub(super) struct EdgeSpec {
 pub(super) enum NodeNames {
     One(String),
     Many(Vec<String>),
+}
+
+/// The names in `value`; none unless it is a name or a list of names.
+pub(super) fn node_names(value: &Value) -> Option<Vec<String>> {
+    match NodeNames::deserialize(value).ok()? {
+        NodeNames::One(name) => Some(vec![name]),
+        NodeNames::Many(names) => Some(names),
+    }
+}
+
+pub(super) fn item_name(edge: &EdgeSpec) -> &str {
+    edge.item.as_ref().map_or("item", |name| &name.value)
+}
+
+/// The names that `each` edges give their items, by the node that reads them.
+pub(super) fn item_names(edges: &[EdgeSpec]) -> HashMap<String, Vec<&str>> {
+    let mut items = HashMap::<_, Vec<_>>::new();
+    for edge in edges.iter().filter(|edge| edge.each.is_some()) {
+        for node in node_names(&edge.to.value).unwrap_or_default() {
+            items.entry(node).or_default().push(item_name(edge));
+        }
+    }
+    items
 }
 
 /// The JSON Schema of graph files, for editors.

@@ -1,4 +1,4 @@
-//! What model calls and `http` nodes share: the client, bounded reading, and naming a failure.
+//! What outgoing calls share: addresses, the client, bounded reading, and naming a failure.
 
 use std::{error::Error, net::IpAddr, sync::OnceLock, time::Duration};
 
@@ -10,6 +10,14 @@ const MAX_REDIRECTS: usize = 5;
 /// Parses an `http` or `https` address.
 pub fn parse_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// Whether a host name or address, with no port, can only mean this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+    host == "localhost"
+        || host.ends_with(".localhost")
+        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// A client for one origin and method, built on first use because loading CA roots would slow start-up.
@@ -48,8 +56,7 @@ impl LazyClient {
         if self.origin.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        let host = self.origin.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        if self.origin.host_str().is_some_and(is_loopback) {
             builder = builder.no_proxy();
         }
         builder.build()
@@ -61,8 +68,11 @@ pub fn cause(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return "it timed out".into();
     }
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    root_cause(&error.without_url())
+}
+
+pub fn root_cause(error: &dyn Error) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 

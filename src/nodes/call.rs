@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Mistake, Names, Template,
-    template::{EMPTY_MARK, into_text},
+    template::{EMPTY_MARK, first_tag, into_text},
 };
 use crate::{
     event::{Code, Result},
@@ -63,8 +63,7 @@ impl Address {
         let leading = source.strip_prefix("{{").and_then(|rest| rest.split_once("}}"));
         let variable = leading.and_then(|(tag, after)| Some((tag.trim().strip_prefix("env.")?, after)));
         let after = variable.map_or(source, |(_, after)| after);
-        let first_tag = ["{{", "{%", "{#"].iter().filter_map(|opening| after.find(opening)).min();
-        let (literal, rest) = after.split_at(first_tag.unwrap_or(after.len()));
+        let (literal, rest) = after.split_at(first_tag(after).unwrap_or(after.len()));
         let template = Template::compile_url(rest, names, mistakes);
         let base = variable.map(|(name, _)| std::env::var(name).map_err(|_| name));
         let given = base.iter().flatten().filter_map(|base| http::parse_url(base));

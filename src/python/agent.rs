@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     event::{Code, Object, Result, json},
-    graph::{Agent, Begin, Checkpoint, Entry, GraphInfo, Head, Job, Mark, Outcome, TaskRecord, mismatch},
+    graph::{
+        Agent, Begin, Checkpoint, Entry, GraphInfo, Head, Job, Mark, Outcome, TaskRecord, foreign_thread, node_gone,
+    },
 };
 
 /// A run whose worker dies this often while it finishes no task is moved to a spare worker.
@@ -36,7 +38,7 @@ impl PythonGraph {
     fn check_fit(&self, head: &Head) -> Result<()> {
         let mut next = head.mark.iter().flat_map(|mark| &mark.next);
         match next.find(|next| !self.info.nodes.iter().any(|node| *node.name == *next.node)) {
-            Some(gone) => Err(mismatch(&format!("it is at node `{}`, which the graph does not have", gone.node))),
+            Some(gone) => Err(node_gone(&gone.node)),
             None => Ok(()),
         }
     }
@@ -129,7 +131,7 @@ impl Relay<'_> {
     }
 
     fn order(&self) -> Result<Vec<u8>> {
-        let raw = |opaque| serde_json::from_slice(opaque).map_err(|_| mismatch("it was made by another kind of graph"));
+        let raw = |opaque| serde_json::from_slice(opaque).map_err(|_| foreign_thread());
         let order = Order {
             graph: self.graph,
             run_id: self.job.run_id,

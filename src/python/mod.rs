@@ -19,6 +19,15 @@ use crate::graph::Agent;
 ///
 /// A source is `[name=]file.py:attribute`, `[name=]module:attribute` or the path of a `langgraph.json`.
 /// The workers stop when the last of their graphs is dropped.
+///
+/// ```no_run
+/// use graphwire::{python, server::{Server, Settings}};
+///
+/// # async fn serve() -> anyhow::Result<()> {
+/// let graphs = python::load(&["agent.py:graph"], &python::Settings::default()).await?.concat();
+/// Server::bind(&Settings::default(), graphs).await?.run(std::future::pending()).await
+/// # }
+/// ```
 pub async fn load(sources: &[&str], settings: &Settings) -> anyhow::Result<Vec<Vec<Arc<dyn Agent>>>> {
     let mut graphs = vec![Vec::<Arc<dyn Agent>>::new(); sources.len()];
     for project in Project::gather(sources)? {

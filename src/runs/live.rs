@@ -13,7 +13,12 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{finish::Finish, registry::Slot, signals::Signals, transcript::Transcript};
+use super::{
+    finish::Finish,
+    registry::Slot,
+    signals::{Signals, when},
+    transcript::Transcript,
+};
 use crate::{
     event::{Body, Envelope, Origin, Retry, Status, json, now_ms},
     graph::{Entry, Head, Journal, State, TaskRecord},
@@ -223,14 +228,8 @@ impl Live {
         .await
     }
 
-    async fn when<T>(&self, check: impl Fn(&mut Log) -> Option<T>) -> T {
-        loop {
-            let settled = self.settled.notified();
-            if let Some(found) = check(&mut self.log.lock()) {
-                return found;
-            }
-            settled.await;
-        }
+    fn when<T>(&self, check: impl Fn(&mut Log) -> Option<T>) -> impl Future<Output = T> {
+        when(&self.log, &self.settled, check)
     }
 
     fn push(&self, log: &mut Log, Entry { event, task, checkpoint }: Entry) {

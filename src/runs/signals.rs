@@ -120,13 +120,18 @@ impl Signals {
         }
     }
 
-    async fn when<T>(&self, check: impl Fn(&Told) -> Option<T>) -> T {
-        loop {
-            let changed = self.changed.notified();
-            if let Some(found) = check(&self.told.lock()) {
-                return found;
-            }
-            changed.await;
+    fn when<T>(&self, check: impl Fn(&mut Told) -> Option<T>) -> impl Future<Output = T> {
+        when(&self.told, &self.changed, check)
+    }
+}
+
+/// Waits until `check` finds something in `state`, looking again after each change.
+pub async fn when<S, T>(state: &Mutex<S>, changed: &Notify, check: impl Fn(&mut S) -> Option<T>) -> T {
+    loop {
+        let change = changed.notified();
+        if let Some(found) = check(&mut state.lock()) {
+            return found;
         }
+        change.await;
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use uuid::Uuid;
 
 use super::{
-    Direction, IfBusy, OnDisconnect, Reader, RunRequest, Runner,
+    Direction, IfBusy, OnDisconnect, Opening, Reader, RunRequest, Runner,
     direction::Terms,
     drive::{Driver, Outset},
     live::{chunk, write_line},
@@ -26,7 +26,7 @@ impl Runner {
     pub async fn start(self: &Arc<Self>, caller: &Caller, mut request: RunRequest) -> Result<Reader> {
         caller.require_user()?;
         request.check(&self.limits)?;
-        let graph = self.graph_for(caller, &request).await?;
+        let graph = self.graph(self.graph_named(caller, &request).await?.as_deref())?.clone();
         let (filter, idempotency) = (request.filter(), request.idempotency(&graph.info().name));
         let launching = async {
             let mut begin = self.begin(caller, &*graph, &mut request).await?;
@@ -57,19 +57,28 @@ impl Runner {
     ) -> Result<Reader> {
         caller.require_user()?;
         request.check_frame(&self.limits)?;
-        let graph = self.graph_for(caller, &request).await?;
+        let named = self.graph_named(caller, &request).await?;
+        // An edit would bind the thread to whichever graph is served first.
+        if let (None, Opening::Edit(..), Some(thread), 2..) =
+            (&named, &direction.opening, &request.thread_id, self.graphs.len())
+        {
+            self.find_thread(caller, thread).await?.ok_or_else(thread_not_found)?;
+            return Err(Code::InvalidRequest
+                .error("The thread has no graph yet. Make it with a `graph_id`, or run a graph on it."));
+        }
+        let graph = self.graph(named.as_deref())?.clone();
         let (plan, terms) = self.direct(caller, &*graph, &mut request, direction).await?;
         self.launch(caller, graph, plan, &mut request, None, Some(terms.into())).await
     }
 
-    async fn graph_for(&self, caller: &Caller, request: &RunRequest) -> Result<Arc<dyn Agent>> {
-        let of_thread = match (&request.graph, &request.thread_id) {
+    /// The graph that the request names, or where there is a choice, that of its thread.
+    async fn graph_named(&self, caller: &Caller, request: &RunRequest) -> Result<Option<String>> {
+        match (&request.graph, &request.thread_id) {
             (None, Some(name)) if self.graphs.len() > 1 => {
-                self.find_thread(caller, name).await?.and_then(|it| it.graph)
+                Ok(self.find_thread(caller, name).await?.and_then(|it| it.graph))
             }
-            _ => None,
-        };
-        self.graph(request.graph.as_deref().or(of_thread.as_deref())).cloned()
+            (named, _) => Ok(named.clone()),
+        }
     }
 
     async fn begin(&self, caller: &Caller, graph: &dyn Agent, request: &mut RunRequest) -> Result<Begin> {

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde_json::Value;
 
 use crate::{
-    event::{Body, Origin, Step, message},
+    event::{Body, Origin, Step, json, message},
     graph::{Partial, State},
 };
 
@@ -53,10 +52,7 @@ impl Transcript {
 
     fn finish(&mut self, step: &Step) {
         let streamed = self.open.shift_remove(&step.origin.task).and_then(|mut task| task.messages.pop());
-        let mut items = step.update.values().flat_map(|value| match value {
-            Value::Array(items) => items.as_slice(),
-            other => std::slice::from_ref(other),
-        });
+        let mut items = step.update.values().flat_map(json::items);
         let written = items.rfind(|item| item["type"] == "ai" && item.get("content").is_some());
         let written =
             written.map(|message| (message["id"].as_str().unwrap_or_default().into(), message::text(message).into()));

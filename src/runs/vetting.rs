@@ -1,7 +1,7 @@
 //! Which messages a browser may write. What the user and the assistant say is the user's to edit, but a
 //! graph acts on system messages, tool calls and tool results, so those are the graph's alone.
 
-use std::{collections::HashMap, mem, slice};
+use std::{collections::HashMap, mem};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Runner;
 use crate::{
     auth::{Caller, Grant},
-    event::{Code, Error, Object, Result, message},
+    event::{Code, Error, Object, Result, json::items, message},
     graph::{Begin, GraphInfo, Reducer, State},
 };
 
@@ -79,10 +79,6 @@ fn refuse_overwrite(value: &Value) -> Result<()> {
         true => Err(Code::Forbidden.error(format!("`{OVERWRITE}` edits the state, which needs an API key."))),
         false => Ok(()),
     }
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(slice::from_ref(value), Vec::as_slice)
 }
 
 fn answers(begin: &Begin) -> impl Iterator<Item = &Value> {

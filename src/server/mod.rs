@@ -17,5 +17,8 @@ pub use self::{
     settings::{LogFormat, LogSettings, Settings},
     telemetry::init_logging,
 };
-pub use crate::runs::{BrowserMessages, IfBusy, Limits, OnDisconnect, RunRequest};
+pub use crate::{
+    auth::JwtSettings,
+    runs::{BrowserMessages, IfBusy, Limits, OnDisconnect, RunRequest},
+};
 pub(crate) use listen::raise_file_limit;

@@ -10,8 +10,9 @@ use actix_web::{
 use anyhow::{Context, ensure};
 use reqwest::Url;
 
-use super::{Settings, settings::is_loopback};
+use super::Settings;
 use crate::event::{Code, Result};
+use crate::model::http::is_loopback;
 
 const ANY: &str = "*";
 

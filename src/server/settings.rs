@@ -1,6 +1,6 @@
 //! Settings, layered as defaults, `graphwire.toml` and the environment.
 
-use std::{collections::HashMap, ffi::OsString, net::IpAddr, path::Path};
+use std::{collections::HashMap, ffi::OsString, path::Path};
 
 use anyhow::{Context, ensure};
 use config::{Config, ConfigError, Environment, File, FileFormat};
@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer};
 use super::typed;
 use crate::{
     auth::JwtSettings,
-    model, python,
+    model,
+    model::http::is_loopback,
+    python,
     runs::{BrowserMessages, Limits},
 };
 
@@ -185,14 +187,6 @@ impl Settings {
 fn is_service_link(name: &str, value: &str) -> bool {
     let is_address = name.ends_with("_PORT") && value.contains("://");
     !name.contains("__") && (is_address || name.contains("_SERVICE_") || name.contains("_PORT_"))
-}
-
-/// Whether a host name or address, with no port, can only mean this machine.
-pub(super) fn is_loopback(host: &str) -> bool {
-    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-    host == "localhost"
-        || host.ends_with(".localhost")
-        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]

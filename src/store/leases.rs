@@ -5,58 +5,10 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::{
-    Progress, Run, Topic,
-    db::{DbResult, Row, Tx, params},
+    Cancel, Lease, Progress, Run, Topic,
+    db::{DbResult, Tx, params},
     runs::{read_run, select_runs},
 };
-
-/// A stored request to stop a run. Of two, the later in this list holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cancel {
-    /// Leave the thread at its last checkpoint.
-    Plain = 1,
-    /// Also add the messages that were still streaming.
-    KeepPartial = 2,
-}
-
-/// The state of an unfinished run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Lease {
-    /// The holder; `None` once handed back.
-    pub instance: Option<Uuid>,
-    /// Goes up with each new holder. An append with an older one is refused.
-    pub epoch: u64,
-    /// The last event stored.
-    pub seq: u64,
-    /// Takeovers since the run last finished a task, hand-backs aside.
-    pub takeovers: u64,
-    /// Those of them that followed a crash.
-    pub crashes: u64,
-    pub cancel: Option<Cancel>,
-    /// Goes up while another instance has a reader; `None` if the run does not need readers.
-    pub sightings: Option<u64>,
-    /// Whether an earlier run of its thread is unfinished.
-    pub queued: bool,
-}
-
-impl Lease {
-    pub(super) fn read(row: &mut Row) -> DbResult<Self> {
-        Ok(Self {
-            instance: row.take()?,
-            epoch: row.take()?,
-            seq: row.take()?,
-            takeovers: row.take()?,
-            crashes: row.take()?,
-            cancel: match row.take::<i64>()? {
-                0 => None,
-                2 => Some(Cancel::KeepPartial),
-                _ => Some(Cancel::Plain),
-            },
-            sightings: row.take()?,
-            queued: row.take()?,
-        })
-    }
-}
 
 fn only_active(runs: Vec<(Run, Progress)>) -> Vec<(Run, Lease)> {
     let active = |(run, progress)| if let Progress::Active(lease) = progress { Some((run, lease)) } else { None };

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use bytestring::ByteString;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Applied, Run,
+    Applied, Ending, Run,
     db::{DbResult, Param, Tx, params},
 };
 use crate::{
-    event::{Error, Event, Interrupt, Status, json},
+    event::{Event, Status, json},
     graph::TaskRecord,
 };
 
@@ -30,20 +29,6 @@ impl Chunk {
         let numbered = (self.first_seq..).zip(self.lines.split_terminator('\n'));
         numbered.filter(move |(seq, _)| *seq > after).map(|(seq, line)| Event::new(seq, self.lines.slice_ref(line)))
     }
-}
-
-/// All that `end` says, with a checkpoint in place of the state.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
-    pub seq: u64,
-    pub at: i64,
-    pub status: Status,
-    pub checkpoint: Option<Uuid>,
-    /// The keys that a caller could see then, so that `end` reads the same whatever the graph becomes.
-    pub keys: Vec<String>,
-    pub answer: Option<String>,
-    pub interrupts: Vec<Interrupt>,
-    pub error: Option<Error>,
 }
 
 /// An ending on its way to the store.

@@ -10,6 +10,7 @@ mod history;
 mod leases;
 mod log;
 mod postgres;
+mod progress;
 mod retention;
 mod runs;
 mod schema;
@@ -24,6 +25,7 @@ mod writer;
 use std::{
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -39,9 +41,9 @@ pub use self::{
     checkpoints::Applied,
     db::{DbError, DbResult, Tx},
     history::Waypoint,
-    leases::{Cancel, Lease},
-    log::{Append, Chunk, Closing, Ending, Source},
-    runs::{Idempotency, Progress, Run},
+    log::{Append, Chunk, Closing, Source},
+    progress::{Cancel, Ending, Lease, Progress},
+    runs::{Idempotency, Run},
     threads::Thread,
     watch::{Topic, Watch},
 };
@@ -229,5 +231,6 @@ fn closed() -> DbError {
 
 /// When a UUIDv7 was made, in Unix milliseconds; 0 for any other id.
 pub fn created_at(id: Uuid) -> i64 {
-    if id.get_version_num() == 7 { (id.as_u128() >> 80) as i64 } else { 0 }
+    let made = id.get_timestamp().filter(|_| id.get_version_num() == 7).map(|time| time.to_unix());
+    made.map_or(0, |(seconds, nanos)| Duration::new(seconds, nanos).as_millis() as i64)
 }

@@ -6,10 +6,9 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::{
-    Chunk, Ending, Lease, Thread, Topic,
+    Chunk, Lease, Progress, Thread, Topic,
     db::{DbError, DbResult, Row, Tx, params},
 };
-use crate::event::Status;
 
 /// What never changes about a run.
 #[derive(Clone, Debug)]
@@ -25,31 +24,6 @@ pub struct Run {
     pub graph: String,
     /// Its thread's topic.
     pub topic: Topic,
-}
-
-/// How far a run has come.
-#[derive(Clone, Debug)]
-pub enum Progress {
-    Active(Lease),
-    Ended(Ending),
-}
-
-impl Progress {
-    /// The `seq` of the last event stored.
-    pub fn seq(&self) -> u64 {
-        match self {
-            Self::Active(lease) => lease.seq,
-            Self::Ended(ending) => ending.seq,
-        }
-    }
-
-    pub fn status(&self) -> Status {
-        match self {
-            Self::Active(lease) if lease.queued => Status::Queued,
-            Self::Active(_) => Status::Running,
-            Self::Ended(ending) => ending.status,
-        }
-    }
 }
 
 /// A caller's key for a start, with a hash of what it asked for.

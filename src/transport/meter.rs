@@ -34,25 +34,25 @@ const LABELS: [&str; 3] = ["rest", "sse", "ws"];
 #[derive(Debug)]
 pub struct Meter {
     usage: Mutex<Usage>,
-    first_event: [Histogram; 3],
-    rejoins: [Counter; 3],
+    first_event: [Histogram; LABELS.len()],
+    rejoins: [Counter; LABELS.len()],
 }
 
 #[derive(Clone, Debug)]
 struct Usage {
     since: Instant,
-    open: [u32; 3],
+    open: [u32; LABELS.len()],
     /// Open connections that carry no run.
-    idle: [u32; 3],
-    open_time: [Duration; 3],
-    idle_time: [Duration; 3],
+    idle: [u32; LABELS.len()],
+    open_time: [Duration; LABELS.len()],
+    idle_time: [Duration; LABELS.len()],
     /// Time with any connection open, which is what a request-billed host charges for.
     busy_time: Duration,
 }
 
 impl Default for Meter {
     fn default() -> Self {
-        let (none, zero) = ([0; 3], [Duration::ZERO; 3]);
+        let (none, zero) = ([0; LABELS.len()], [Duration::ZERO; LABELS.len()]);
         let usage = Usage {
             since: Instant::now(),
             open: none,
@@ -76,7 +76,7 @@ impl Meter {
             usage.open_time[transport] += elapsed * usage.open[transport];
             usage.idle_time[transport] += elapsed * usage.idle[transport];
         }
-        usage.busy_time += elapsed * u32::from(usage.open != [0; 3]);
+        usage.busy_time += elapsed * u32::from(usage.open != [0; LABELS.len()]);
         change(usage)
     }
 
@@ -156,7 +156,12 @@ impl Drop for Open {
     }
 }
 
-fn by_transport<M: EncodeMetric>(out: &mut DescriptorEncoder, name: &str, help: &str, metrics: &[M; 3]) -> fmt::Result {
+fn by_transport<M: EncodeMetric>(
+    out: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    metrics: &[M; LABELS.len()],
+) -> fmt::Result {
     let mut family = out.encode_descriptor(name, help, None, metrics[0].metric_type())?;
     let mut labelled = LABELS.into_iter().zip(metrics);
     labelled.try_for_each(|(label, metric)| metric.encode(family.encode_family(&[("transport", label)])?))

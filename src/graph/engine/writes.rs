@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
 
-use super::mismatch;
+use crate::graph::mismatch::mismatch;
 use crate::{
     event::{Code, Result, json},
     graph::{

@@ -198,9 +198,14 @@ impl Jinja {
     }
 }
 
+/// Where the Jinja in `text` begins.
+pub(super) fn first_tag(text: &str) -> Option<usize> {
+    ["{{", "{%", "{#"].iter().filter_map(|opening| text.find(opening)).min()
+}
+
 fn has_jinja(value: &Value) -> bool {
     match value {
-        Value::String(text) => ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening)),
+        Value::String(text) => first_tag(text).is_some(),
         Value::Array(items) => items.iter().any(has_jinja),
         Value::Object(fields) => fields.values().any(has_jinja),
         _ => false,

@@ -5,13 +5,12 @@ use std::{pin::pin, time::Instant};
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
     http::header::{CONTENT_LOCATION, LOCATION},
-    web::{Data, Payload},
+    web::Payload,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use uuid::Uuid;
 
 use super::{
     assistants,
@@ -22,7 +21,6 @@ use super::{
     shapes::{self, Paused, Select, timestamp},
 };
 use crate::{
-    auth::Caller,
     event::{Code, Error, Interrupt, Kind, Result, Status, json},
     runs::{Filter, Listed, Reader, RunRequest, run_not_found},
     store::{Progress, Run, created_at},
@@ -204,39 +202,13 @@ pub async fn join_stream(call: Call) -> Reply {
     let mut response = locate(&listed.run, &format!("/stream?stream_mode={}", asked.join(",")));
     let follower = runner.follow(&call.caller, listed.run.id).await?;
     connection.rejoined();
-    let mut leash = call.flag("cancel_on_disconnect")?.then(|| Leash::new(&call, listed.run.id));
+    let mut leash = call
+        .flag("cancel_on_disconnect")?
+        .then(|| runner.leash(&call.caller, listed.run.id, call.gateway.closing_time()));
     let frames = Narrator::new(runner, follower, modes, notes.subgraphs, after).frames().inspect(move |piece| {
         if let (Err(_), Some(leash)) = (piece, &mut leash) {
-            leash.holder = None;
+            leash.slip();
         }
     });
     Ok(relay::events(&call.gateway, &mut response, connection, frames))
-}
-
-/// Cancels a run when its reader goes, unless it is the server that stops the stream.
-struct Leash {
-    holder: Option<(Data<Gateway>, Caller)>,
-    run: Uuid,
-    closing_time: tokio::time::Instant,
-}
-
-impl Leash {
-    fn new(call: &Call, run: Uuid) -> Self {
-        Self {
-            holder: Some((call.gateway.clone(), call.caller.clone())),
-            run,
-            closing_time: call.gateway.closing_time(),
-        }
-    }
-}
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        if let (Some((gateway, caller)), run) = (self.holder.take(), self.run)
-            && !gateway.runner.closing.is_cancelled()
-            && tokio::time::Instant::now() < self.closing_time
-        {
-            tokio::spawn(async move { gateway.runner.cancel(&caller, run, false).await });
-        }
-    }
 }

@@ -73,8 +73,7 @@ pub fn task_result(step: &Step) -> Value {
 /// The messages that a step added. One that returns the whole conversation added those after the last human one.
 pub fn new_messages(update: &Object) -> impl Iterator<Item = &Value> {
     update.values().flat_map(|value| {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let since_human = items.rsplit(|item| item["type"] == "human").next().unwrap_or_default();
+        let since_human = json::items(value).rsplit(|item| item["type"] == "human").next().unwrap_or_default();
         since_human.iter().filter(|item| (item["type"] == "ai" || item["type"] == "tool") && !item["content"].is_null())
     })
 }

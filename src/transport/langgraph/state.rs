@@ -93,16 +93,20 @@ fn render(runner: &Runner, select: &Select, overview: &Overview, at: Option<&Lan
     with_values(&select.pick(describe(overview, at)), keys.as_deref().map(|keys| state.view(Some(keys))))
 }
 
-async fn show(call: &Call, id: Option<Uuid>, select: Option<Vec<String>>, subgraphs: bool) -> Reply {
-    let (runner, select) = (&call.gateway.runner, Select::new(select, &FIELDS)?);
+async fn snapshot(call: &Call, id: Option<Uuid>, select: &Select, subgraphs: bool) -> Result<Vec<u8>> {
+    let runner = &call.gateway.runner;
     let (overview, landmark) = runner.landmark(&call.caller, &call.thread_id(), id).await?;
     let graph = runner.graphs().filter(|graph| Some(&graph.name) == overview.thread.graph.as_ref());
     let mut nested = graph.flat_map(|graph| &graph.nodes).filter(|node| node.kind == "subgraph");
     let is_next = |name: &str| landmark.iter().flat_map(|it| &it.point.next).any(|task| *task.node == *name);
     refuse_given(&[("subgraphs", subgraphs && nested.any(|node| is_next(&node.name)))])?;
-    let wanted = landmark.as_ref().filter(|_| visible_keys(runner, &overview, &select).is_some());
+    let wanted = landmark.as_ref().filter(|_| visible_keys(runner, &overview, select).is_some());
     let state = runner.state_at(overview.thread.key, wanted.map(|landmark| landmark.point.id)).await?;
-    Ok(json_reply(render(runner, &select, &overview, landmark.as_ref(), &state)))
+    Ok(render(runner, select, &overview, landmark.as_ref(), &state))
+}
+
+async fn show(call: &Call, id: Option<Uuid>, select: Option<Vec<String>>, subgraphs: bool) -> Reply {
+    Ok(json_reply(snapshot(call, id, &Select::new(select, &FIELDS)?, subgraphs).await?))
 }
 
 pub async fn read(call: Call) -> Reply {
@@ -135,14 +139,11 @@ pub async fn history(call: Call, payload: Payload) -> Reply {
     let (body, name): (Body, _) = (call.body(payload).await?, call.thread_id());
     refuse_given(&[("metadata", body.metadata.is_some_and(|fields| !fields.is_empty()))])?;
     let (runner, select) = (call.gateway.runner.clone(), Select::new(body.select, &FIELDS)?);
-    let page = match checkpoint_id(&body.checkpoint)? {
-        // A checkpoint that is named is the only one listed.
-        Some(id) => {
-            runner.landmark(&call.caller, &name, Some(id)).await?;
-            (Some(Uuid::from_u128(id.as_u128() + 1)), 1)
-        }
-        None => (checkpoint_id(&body.before)?, page_size(body.limit)?),
-    };
+    // A checkpoint that is named is the only one listed.
+    if let Some(id) = checkpoint_id(&body.checkpoint)? {
+        return Ok(list_reply(&[snapshot(&call, Some(id), &select, false).await?]));
+    }
+    let page = (checkpoint_id(&body.before)?, page_size(body.limit)?);
     let states = select.keys(&[]).is_some();
     let render = move |overview: &_, at: &_, state: &_| render(&runner, &select, overview, Some(at), state);
     Ok(list_reply(&call.gateway.runner.history(&call.caller, &name, page, states, render).await?))
@@ -160,9 +161,6 @@ pub async fn update(call: Call, payload: Payload) -> Reply {
     }
     let (body, name): (Body, _) = (call.body(payload).await?, call.thread_id());
     let runner = &call.gateway.runner;
-    if runner.graphs().count() > 1 && runner.overview(&call.caller, &name).await?.thread.graph.is_none() {
-        return Err(invalid("The thread has no graph yet. Make it with a `graph_id`, or run a graph on it.").into());
-    }
     let direction = Direction {
         opening: Opening::Edit(body.values.unwrap_or_default(), body.as_node.map(our_node)),
         from: checkpoint_id(&body.checkpoint)?.or(checkpoint_id(&body.checkpoint_id)?),

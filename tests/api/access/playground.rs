@@ -7,7 +7,7 @@ use graphwire::{
     server::{Service, Settings},
 };
 
-#[actix_web::test]
+#[tokio::test]
 async fn the_page_needs_no_key_cannot_be_framed_and_is_found_under_a_path() {
     let folder = tempfile::tempdir().unwrap();
     let store = format!("sqlite:{}", folder.path().join("graphwire.db").display()).into();

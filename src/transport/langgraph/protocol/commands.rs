@@ -120,7 +120,8 @@ impl Sender {
         if answers.is_empty() {
             return Err(invalid("Send `interrupt_id` and `response`, or `responses`."));
         }
-        let assistant_id = self.gateway.runner.overview(&self.caller, &self.thread_id).await?.thread.graph;
+        let graph = self.gateway.runner.overview(&self.caller, &self.thread_id).await?.thread.graph;
+        let assistant_id = Some(graph.ok_or_else(|| Code::UnknownInterrupt.error("The thread has no open question."))?);
         let command = Some(CommandBody { resume: None, update, goto, answers });
         Ok(Order { assistant_id, command, config, context, metadata, ..Order::default() })
     }
