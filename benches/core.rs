@@ -65,6 +65,9 @@ fn time_graph(criterion: &mut Criterion, name: &str, text: &str, sizes: &[usize]
         let job = || Job {
             run_id: Uuid::now_v7(),
             thread_id: String::new(),
+            thread_key: Uuid::nil(),
+            owner: "".into(),
+            for_browser: false,
             begin: Begin::Input(input.clone()),
             recursion_limit: 30,
             traceparent: None,

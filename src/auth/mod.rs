@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 pub use self::{
     jwt::JwtSettings,
+    owner::is_user,
     rate::RateLimit,
     shares::{Share, Shares},
     tickets::Ticket,
@@ -53,7 +54,7 @@ impl Caller {
         match self.grant {
             Grant::Key => None,
             // A back end hands these to all its users, and one of them must not use up the rest's allowance.
-            Grant::ReadRun(run) if !owner::is_user(&self.owner) => Some(run.to_string().into()),
+            Grant::ReadRun(run) if !is_user(&self.owner) => Some(run.to_string().into()),
             Grant::User | Grant::ReadRun(_) => Some(self.owner.clone()),
         }
     }

@@ -72,7 +72,8 @@ async fn converse(service: &Service, template: RunRequest, input: Object) -> any
         }
         let mut answers = Object::new();
         for interrupt in end.interrupts {
-            let question = interrupt.value.as_str().map_or_else(|| interrupt.value.to_string(), str::to_owned);
+            let asked = if interrupt.is_breakpoint() { Some("Go on? (y)") } else { interrupt.value.as_str() };
+            let question = asked.map_or_else(|| interrupt.value.to_string(), str::to_owned);
             write!(stderr(), "? {}: {} ", printable(&interrupt.node), printable(&question))?;
             let line =
                 lines.next_line().await?.context("The run is waiting for an answer, and the input has ended.")?;

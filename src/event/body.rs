@@ -7,7 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Error, Object};
+use super::{Code, Error, Object, Result};
 
 /// An event: its place in a run's log, then its `type` and that type's fields.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -193,7 +193,7 @@ pub struct Interrupt {
 impl Interrupt {
     const BREAKPOINT: &str = "breakpoint-";
 
-    /// A pause before `task` that asks nothing. Any answer lets the run go on.
+    /// A pause before `task` that asks nothing.
     pub fn breakpoint(task: &str, node: &str) -> Self {
         Self { id: format!("{}{task}", Self::BREAKPOINT), node: node.into(), value: Value::Null }
     }
@@ -201,6 +201,16 @@ impl Interrupt {
     /// Whether it asks nothing.
     pub fn is_breakpoint(&self) -> bool {
         self.id.starts_with(Self::BREAKPOINT)
+    }
+
+    /// Refuses an answer to a breakpoint that may mean "no", since nothing would read it and the run would go on.
+    pub(crate) fn check_answer(id: &str, answer: &Value) -> Result<()> {
+        if id.starts_with(Self::BREAKPOINT) && !matches!(answer, Value::Null | Value::Bool(true)) {
+            return Err(Code::InvalidRequest.error(
+                "This pause is a breakpoint, which reads no answer. Answer `true` to go on, or send a new `input` instead.",
+            ));
+        }
+        Ok(())
     }
 }
 

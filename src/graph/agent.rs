@@ -14,6 +14,11 @@ pub trait Agent: Send + Sync + 'static {
     /// Its name, shape and keys.
     fn info(&self) -> &GraphInfo;
 
+    /// The `recursion_limit` that its author gave it, for a request that names none.
+    fn recursion_limit(&self) -> Option<u32> {
+        None
+    }
+
     /// Checks a caller's input before anything starts, and drops the keys that it may not set.
     fn accept(&self, input: Object) -> Result<Object>;
 
@@ -29,8 +34,14 @@ pub trait Agent: Send + Sync + 'static {
 pub struct Job {
     /// The run.
     pub run_id: Uuid,
-    /// The caller's name for the thread.
+    /// The caller's name for the thread, which another owner may use too.
     pub thread_id: String,
+    /// The id of the thread, which no other has.
+    pub thread_key: Uuid,
+    /// Whose thread it is: empty, `key:NAME`, `ticket:SUBJECT` or `jwt:SUBJECT`.
+    pub owner: Arc<str>,
+    /// Whether the owner holds a ticket or a JWT, and so is not trusted.
+    pub for_browser: bool,
     /// What it starts with.
     pub begin: Begin,
     /// How many supersteps it may take, counting the input.

@@ -26,12 +26,13 @@ const MAX_DEATHS: u32 = 5;
 pub struct PythonGraph {
     info: GraphInfo,
     open_input: bool,
+    recursion_limit: Option<u32>,
     pool: Arc<Pool>,
 }
 
 impl PythonGraph {
-    pub fn new(Described { info, open_input, .. }: Described, pool: Arc<Pool>) -> Self {
-        Self { info, open_input, pool }
+    pub fn new(Described { info, open_input, recursion_limit, .. }: Described, pool: Arc<Pool>) -> Self {
+        Self { info, open_input, recursion_limit, pool }
     }
 
     /// LangGraph would pass over a task whose node has gone, and call the run complete.
@@ -47,6 +48,10 @@ impl PythonGraph {
 impl Agent for PythonGraph {
     fn info(&self) -> &GraphInfo {
         &self.info
+    }
+
+    fn recursion_limit(&self) -> Option<u32> {
+        self.recursion_limit
     }
 
     fn accept(&self, input: Object) -> Result<Object> {
@@ -132,10 +137,14 @@ impl Relay<'_> {
 
     fn order(&self) -> Result<Vec<u8>> {
         let raw = |opaque| serde_json::from_slice(opaque).map_err(|_| foreign_thread());
+        let key = self.job.for_browser.then(|| self.job.thread_key.to_string());
         let order = Order {
             graph: self.graph,
             run_id: self.job.run_id,
-            thread_id: &self.job.thread_id,
+            thread_id: key.as_ref().unwrap_or(&self.job.thread_id),
+            thread_name: &self.job.thread_id,
+            owner: &self.job.owner,
+            for_browser: self.job.for_browser,
             begin: &self.job.begin,
             recursion_limit: self.job.recursion_limit,
             traceparent: self.job.traceparent.as_deref(),

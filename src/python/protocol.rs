@@ -36,6 +36,7 @@ pub struct Described {
     pub info: GraphInfo,
     /// Whether its input has no schema, so that any key may be set.
     pub open_input: bool,
+    pub recursion_limit: Option<u32>,
     /// What its author should know.
     pub notices: Vec<String>,
 }
@@ -45,7 +46,11 @@ pub struct Described {
 pub struct Order<'a, State> {
     pub graph: &'a str,
     pub run_id: Uuid,
+    /// What the graph knows the thread by. Graphs key their own data on it, so a browser does not get to choose it.
     pub thread_id: &'a str,
+    pub thread_name: &'a str,
+    pub owner: &'a str,
+    pub for_browser: bool,
     pub begin: &'a Begin,
     pub recursion_limit: u32,
     pub traceparent: Option<&'a str>,

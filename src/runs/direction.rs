@@ -287,6 +287,7 @@ impl Runner {
         }
         let (labels, live) = (json::to_string(&labels), self.live.clone());
         let terms = Terms { needs_thread, from, mid_run, unmoved_since, labels, live };
-        Ok((Plan { controls, vet_again, ..request.plan(begin, &self.limits) }, terms))
+        // LangGraph's own default is in the thousands, and its users' graphs count on that.
+        Ok((Plan { controls, vet_again, ..request.plan(begin, graph, u32::MAX, &self.limits) }, terms))
     }
 }

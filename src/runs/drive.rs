@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 
 use super::{Runner, heads, live::Live, request::Plan};
 use crate::{
+    auth::is_user,
     event::{Code, Error, Result, Status, now_ms},
     graph::{Agent, Begin, Head, Job, Journal, Outcome, TaskRecord},
     store::{Cancel, Closing, Ending, Lease, Thread},
@@ -133,6 +134,9 @@ impl Driver {
         let job = |begin, records| Job {
             run_id: run.id,
             thread_id: run.thread_id.clone(),
+            thread_key: run.thread,
+            owner: run.owner.clone(),
+            for_browser: is_user(&run.owner),
             begin,
             recursion_limit,
             traceparent: traceparent.clone(),

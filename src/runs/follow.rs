@@ -33,6 +33,16 @@ pub enum Moment {
     Checkpoint(Waypoint),
 }
 
+/// Where a thread's latest runs are, by position.
+#[derive(Default)]
+pub struct Recent {
+    /// The earliest that is unfinished or has only just ended, or else the last.
+    pub first: u64,
+    pub last: u64,
+    /// Whether there are runs, and all have ended.
+    pub has_ended: bool,
+}
+
 /// A reader that also meets a run's checkpoints, and works out the state at one only when asked.
 pub struct Follower {
     pub run: Arc<Run>,
@@ -77,18 +87,16 @@ impl Runner {
         }
     }
 
-    /// The position to follow a thread from with no cursor: its latest run, or an earlier one that is
-    /// unfinished or has only just ended. Then the position of its latest run.
-    pub async fn recent_positions(&self, caller: &Caller, name: &str) -> Result<(u64, u64)> {
+    pub async fn recent_runs(&self, caller: &Caller, name: &str) -> Result<Recent> {
         let reading = self.with_thread(caller, name, |tx, thread| {
             let is_recent = |progress: &Progress| match progress {
                 Progress::Active(_) => true,
                 Progress::Ended(ending) => ending.at > now_ms() - REPLAY_MS,
             };
             let recent = tx.runs_of(thread.key, REPLAY_RUNS)?.into_iter().filter(|(_, progress)| is_recent(progress));
-            let running = tx.active_runs_of(thread.key)?.into_iter().map(|(run, _)| run.position);
-            let first = recent.map(|(run, _)| run.position).chain(running).min();
-            Ok((first.unwrap_or(thread.last_position), thread.last_position))
+            let (running, last) = (tx.active_runs_of(thread.key)?, thread.last_position);
+            let first = recent.map(|(run, _)| run.position).chain(running.iter().map(|(run, _)| run.position)).min();
+            Ok(Recent { first: first.unwrap_or(last), last, has_ended: last > 0 && running.is_empty() })
         });
         Ok(unless_missing(reading.await)?.unwrap_or_default())
     }

@@ -10,11 +10,10 @@ use utoipa::ToSchema;
 use super::Limits;
 use crate::{
     event::{Code, Interrupt, Kind, Object, Result, json},
-    graph::{Begin, Controls},
+    graph::{Agent, Begin, Controls},
     store::Idempotency,
 };
 
-const DEFAULT_RECURSION_LIMIT: u32 = 30;
 const MAX_NAME_BYTES: usize = 255;
 
 /// A request to start a run. It needs one of `input`, `answers` and `resume`.
@@ -183,8 +182,10 @@ impl RunRequest {
         Ok(())
     }
 
-    pub(super) fn plan(&mut self, begin: Begin, limits: &Limits) -> Plan {
-        let recursion_limit = self.recursion_limit.unwrap_or(DEFAULT_RECURSION_LIMIT.min(limits.recursion_limit));
+    /// The run may take `usual` supersteps if neither the request nor the graph says how many.
+    pub(super) fn plan(&mut self, begin: Begin, graph: &dyn Agent, usual: u32, limits: &Limits) -> Plan {
+        let recursion_limit =
+            self.recursion_limit.or(graph.recursion_limit()).unwrap_or(usual).min(limits.recursion_limit);
         Plan {
             begin,
             recursion_limit,

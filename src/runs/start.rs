@@ -14,11 +14,12 @@ use super::{
 };
 use crate::{
     auth::{Caller, Grant},
-    event::{Body, Code, Envelope, Error, Object, Result, Start, json, now_ms},
+    event::{Body, Code, Envelope, Error, Interrupt, Object, Result, Start, json, now_ms},
     graph::{Agent, Begin},
     store::{Cancel, Chunk, DbResult, Idempotency, Lease, Run, Thread, Topic, Tx, created_at},
 };
 
+const USUAL_RECURSION_LIMIT: u32 = 30;
 const TEMPORARY_PREFIX: &str = "tmp-";
 
 impl Runner {
@@ -31,7 +32,7 @@ impl Runner {
         let launching = async {
             let mut begin = self.begin(caller, &*graph, &mut request).await?;
             let vet_again = self.vet(caller, graph.info(), (request.thread_id.as_deref(), None), &mut begin).await?;
-            let plan = Plan { vet_again, ..request.plan(begin, &self.limits) };
+            let plan = Plan { vet_again, ..request.plan(begin, &*graph, USUAL_RECURSION_LIMIT, &self.limits) };
             self.launch(caller, graph, plan, &mut request, idempotency.clone(), None).await
         };
         let refusal = match launching.await {
@@ -85,12 +86,16 @@ impl Runner {
         if let Some(input) = request.input.take() {
             return graph.accept(input).map(Begin::Input);
         }
-        let (Some(answer), Some(name)) = (request.resume.take(), &request.thread_id) else {
-            return Ok(Begin::Answers(request.answers.take().unwrap_or_default()));
+        let answers = match (request.resume.take(), &request.thread_id) {
+            (Some(answer), Some(name)) => {
+                // The answer is bound to a question now, so that it cannot fall to a later one.
+                let open = self.with_thread(caller, name, |_, thread| Ok(thread.interrupts)).await?;
+                Object::from_iter([(only_question(&open)?.id.clone(), answer)])
+            }
+            _ => request.answers.take().unwrap_or_default(),
         };
-        // The answer is bound to a question now, so that it cannot fall to a later one.
-        let open = self.with_thread(caller, name, |_, thread| Ok(thread.interrupts)).await?;
-        Ok(Begin::Answers(Object::from_iter([(only_question(&open)?.id.clone(), answer)])))
+        answers.iter().try_for_each(|(id, answer)| Interrupt::check_answer(id, answer))?;
+        Ok(Begin::Answers(answers))
     }
 
     async fn launch(

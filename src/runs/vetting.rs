@@ -72,6 +72,13 @@ fn passes_for_message(item: &Value) -> bool {
     has_body && ROLES.iter().any(|role| item["role"] == *role || item["type"] == *role)
 }
 
+/// Whether it could say or do anything as a message in a plain list. A record such as `{"role": "developer"}` could not.
+fn has_message_shape(item: &Value) -> bool {
+    const FIELDS: [&str; 7] =
+        ["content", "data", "kwargs", "additional_kwargs", "tool_calls", "tool_call_id", "function_call"];
+    item[0].is_string() || FIELDS.iter().any(|field| item.get(field).is_some())
+}
+
 /// LangGraph takes either form as an order to skip a key's reducer, and replace all that the key holds.
 fn refuse_overwrite(value: &Value) -> Result<()> {
     const OVERWRITE: &str = "__overwrite__";
@@ -142,7 +149,11 @@ impl<'a> Held<'a> {
 
     /// For a value that no reducer is known to read, but which a node may take for messages.
     fn vet_loosely(&self, place: &str, value: &Value) -> Result<()> {
-        for (at, item) in items(value).iter().enumerate().filter(|(_, item)| item.is_object() || item.is_array()) {
+        self.vet_items(place, value, |item| item.is_object() || item.is_array())
+    }
+
+    fn vet_items(&self, place: &str, value: &Value, is_suspect: fn(&Value) -> bool) -> Result<()> {
+        for (at, item) in items(value).iter().enumerate().filter(|(_, item)| is_suspect(item)) {
             let objection = match message::normalize_all(json!([item])).as_deref() {
                 Ok([message]) => self.objection(message),
                 _ => passes_for_message(item).then_some("is not in a form that can be checked"),
@@ -171,6 +182,9 @@ impl BrowserMessages {
                 self.vet_list(key, messages, &Held::under([key], state))
             }
             (_, value) if key == "messages" => Held::under([key], state).vet_loosely("`messages`", value),
+            (Some(Reducer::Append), value) => {
+                Held::under([key], state).vet_items(&format!("`{key}`"), value, has_message_shape)
+            }
             _ => Ok(()),
         })
     }

@@ -11,10 +11,14 @@ use actix_web::{
     web::{Data, Payload},
 };
 use actix_ws::{CloseCode, Session};
-use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
+use futures_util::{
+    FutureExt, Stream, StreamExt, TryStreamExt,
+    future::{pending, ready},
+};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Gateway,
@@ -233,13 +237,13 @@ pub async fn connect(
     actix_web::rt::spawn(async move {
         let Some(call) = call else { return socket.close(CloseCode::Policy, "Invalid token").await };
         let (inputs, waiting) = Backlog::new(socket.gateway.runner.limits.request_bytes);
-        socket.spawn(take_turns(
-            call,
-            socket.gateway.clone(),
-            socket.connection.clone(),
-            socket.session.clone(),
-            waiting,
-        ));
+        let (gateway, connection, session) =
+            (socket.gateway.clone(), socket.connection.clone(), socket.session.clone());
+        let closed = CancellationToken::new();
+        // It outlives the socket until every input that has arrived has started.
+        let turns = actix_web::rt::spawn(take_turns(call, gateway, connection, session, waiting, closed.clone()));
+        socket.spawn(turns.map(drop));
+        let _closing = closed.drop_guard();
         while let Some(frame) = socket.receive().await {
             if frame.as_ref().is_ok_and(|frame| frame["type"] == "ping") {
                 socket.send(r#"{"type":"pong"}"#).await;
@@ -284,6 +288,7 @@ async fn take_turns(
     connection: Connection,
     mut session: Session,
     mut waiting: mpsc::UnboundedReceiver<Waiting>,
+    closed: CancellationToken,
 ) {
     call.template.idempotency_key = None;
     // With no thread in the URL, an answer is for the temporary thread of the input before it.
@@ -297,7 +302,11 @@ async fn take_turns(
             }
             let (_carrying, reader) = (connection.carry(), call.start(&gateway, &connection, request).await?);
             last_thread = Some(reader.run.thread_id.clone());
-            let mut updates = pin!(call.updates(&gateway, reader));
+            let is_needless = closed.cancelled().then(|()| match waiting.is_empty() {
+                true => ready(()).left_future(),
+                false => pending().right_future(),
+            });
+            let mut updates = pin!(call.updates(&gateway, reader).take_until(is_needless));
             while let Some((_, text)) = updates.try_next().await? {
                 let _ = session.text(text).await;
             }

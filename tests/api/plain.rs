@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Feed, Launch, MockModel, Server};
+use crate::support::{Feed, Launch, MockModel, Server, eventually};
 
 fn keys(updates: &[Value]) -> Vec<&str> {
     updates.iter().flat_map(|update| update.as_object().unwrap().keys()).map(String::as_str).collect()
@@ -85,6 +85,23 @@ async fn a_socket_takes_inputs_in_turn_and_answers_pings_meanwhile() {
     let updates = [socket.next().await.unwrap(), socket.next().await.unwrap(), socket.next().await.unwrap()];
     assert_eq!(keys(&updates), ["reply", "error", "reply"]);
     assert_eq!(model.requests()[1].messages().len(), 3);
+}
+
+#[tokio::test]
+async fn inputs_that_wait_are_run_though_their_socket_closes_and_it_does_not_stay_counted() {
+    let model = MockModel::start();
+    let server = Launch::standard(&model).limit("connections", 1).start();
+    let mut socket = server.socket("/ws?thread_id=t").await;
+    for text in ["a|[gate]", "b", "c|[gate]"] {
+        socket.send(json!({"messages": text})).await;
+    }
+    socket.0.close(None).await.unwrap();
+    assert_eq!(socket.close_code().await, 1000);
+    model.wait_for_held(1).await;
+    model.release_held();
+    model.wait_for_held(2).await;
+    assert_eq!(model.requests()[2].messages().len(), 5);
+    eventually("there was room", async || server.socket_with("/ws", &[]).await.is_ok()).await;
 }
 
 #[tokio::test]

@@ -51,6 +51,17 @@ async def test_a_run(chat, transport):
 
 
 @on_both
+async def test_the_output_of_a_reopened_thread_is_that_of_its_new_turn(chat, transport):
+    thread = (await chat.threads.create())["thread_id"]
+    for count in (3, 4, 5):
+        async with connect(chat, transport, thread) as stream:
+            await stream.run.start(input=say(f"slow {count}"))
+            assert texts(await stream.output)[-1] == slow(count)
+    async with connect(chat, transport, thread) as stream:
+        assert deltas(await read(stream.events)) == slow(5)
+
+
+@on_both
 async def test_an_interrupt(chat, transport):
     async with connect(chat, transport) as stream:
         await stream.run.start(input=say("email"))

@@ -11,7 +11,7 @@ from graphwire_worker import loop as waves
 
 @pytest.fixture
 def loop():
-    made = waves.Loop(SimpleNamespace(between_turns=lambda idle: None))
+    made = waves.Loop(SimpleNamespace(between_turns=lambda has_settled: None))
     yield made
     made.close()
 
@@ -36,7 +36,9 @@ def test_calls_wait_in_order_until_the_loop_is_idle(loop, monkeypatch):
     assert made == ["idle", 0, 1, 2]
 
 
-def test_a_loop_that_is_never_idle_makes_them_too(loop):
+@pytest.mark.parametrize("unreached", ["LONGEST_HOLD", "_MOST_TURNS"])
+def test_a_loop_that_is_never_idle_makes_them_after_some_time_or_some_turns(loop, monkeypatch, unreached):
+    monkeypatch.setattr(waves, unreached, 10**9)
     made = []
 
     async def work():

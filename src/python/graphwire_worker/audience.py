@@ -43,6 +43,7 @@ class Audience:
         self._rules: dict[Path, _Rule] = {}
         self._explained: set[Path] = set()
         self._survey(graph, (), frozenset(shown))
+        self.hides_any = not all(rule.is_open for rule in self._rules.values())
 
     def _survey(self, graph: Graph, path: Path, shown: frozenset[str]) -> None:
         hides = hasattr(graph, "builder") and not graph.builder.channels.keys() <= shown

@@ -52,8 +52,8 @@ class Link:
             self._held += 1
             self._unsent += b"%d %b\n" % (job, frame)
 
-    def between_turns(self, idle: bool) -> None:
-        if self._unsent and (idle or self._held >= _FULL_BATCH or time.monotonic() > self._due):
+    def between_turns(self, has_settled: bool) -> None:
+        if self._unsent and (has_settled or self._held >= _FULL_BATCH or time.monotonic() > self._due):
             self._flush()
 
     def _flush(self) -> None:

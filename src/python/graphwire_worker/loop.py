@@ -12,6 +12,9 @@ from collections.abc import Callable, Iterable
 
 from .link import LONGEST_HOLD, Link
 
+_MOST_TURNS = 64
+"""More than a wave's step takes. A loop that stays busy for longer is being polled, and holding gains nothing."""
+
 
 class Loop(asyncio.SelectorEventLoop):
     def __init__(self, link: Link) -> None:
@@ -20,6 +23,7 @@ class Loop(asyncio.SelectorEventLoop):
         self._next_wave: deque[Callable[[], object]] = deque()
         self._due = 0.0
         self._idle = False
+        self._busy_turns = 0
 
     def call_in_wave(self, calls: Iterable[Callable[[], object]]) -> None:
         """From any thread. The calls are made in order."""
@@ -32,8 +36,10 @@ class Loop(asyncio.SelectorEventLoop):
 
     def _between_turns(self, timeout: float | None) -> float | None:
         self._idle = timeout != 0
-        self._link.between_turns(self._idle)
-        if not self._next_wave or not (self._idle or time.monotonic() > self._due):
+        self._busy_turns = 0 if self._idle else self._busy_turns + 1
+        has_settled = self._busy_turns % _MOST_TURNS == 0
+        self._link.between_turns(has_settled)
+        if not self._next_wave or not (has_settled or time.monotonic() > self._due):
             return timeout
         self._idle = False
         self.call_soon(self._begin_wave)

@@ -49,7 +49,8 @@ class Run:
         except BaseException as error:
             if self._outbox.closed:
                 return
-            ending = failed(error, self._recorder.failed, self._job["recursion_limit"])
+            is_discreet = self._job["for_browser"] and self._served.audience.hides_any
+            ending = failed(error, self._recorder.failed, self._job["recursion_limit"], is_discreet)
         self._recorder.finish(ending, self._next)
 
     async def _run(self, graph: Graph) -> Frame:
@@ -88,7 +89,9 @@ class Run:
 
     def _config(self, **internal: object) -> RunnableConfig:
         """What the graph's factory and nodes are given."""
-        place = {"thread_id": self._job["thread_id"], "graph_id": self._served.name}
+        place = {name: self._job[name] for name in ("thread_id", "thread_name", "owner")} | {
+            "graph_id": self._served.name
+        }
         if self._job["traceparent"]:
             place["traceparent"] = self._job["traceparent"]
         return {"configurable": self._controls.get("configurable", {}) | place | internal}

@@ -16,6 +16,8 @@ from .forms import Forms, Json
 from .keys import Graph, Keys
 from .project import LoadError
 
+_LARGEST_LIMIT = 2**32 - 1
+
 
 class Served:
     """One of the server's graphs."""
@@ -46,7 +48,13 @@ class Served:
                     self.serde = graph.checkpointer.serde
             self.keys = Keys(graph, Forms(self.serde))
             self.audience = Audience(graph, self.keys.output)
-            self.info = {"info": self._describe(graph), "open_input": self.keys.open, "notices": notices}
+            limit = (graph.config or {}).get("recursion_limit")
+            self.info = {
+                "info": self._describe(graph),
+                "open_input": self.keys.open,
+                "recursion_limit": min(max(int(limit), 1), _LARGEST_LIMIT) if limit else None,
+                "notices": notices,
+            }
 
     @asynccontextmanager
     async def open(self, config: RunnableConfig) -> AsyncIterator[Graph]:

@@ -202,8 +202,7 @@ impl Order {
         };
         let request = RunRequest {
             graph: Some(graph.name.clone()),
-            // LangGraph's own default is in the thousands, and its users' graphs count on that.
-            recursion_limit: recursion_limit.or(Some(gateway.runner.limits.recursion_limit)),
+            recursion_limit,
             if_busy: Some(match notes.multitask_strategy {
                 Strategy::Reject => IfBusy::Reject,
                 Strategy::Enqueue => IfBusy::Queue,

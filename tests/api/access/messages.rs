@@ -90,6 +90,19 @@ async fn a_browser_cannot_forge_a_system_message_a_call_or_a_result() {
 }
 
 #[tokio::test]
+async fn nor_under_an_append_key_which_still_takes_other_records() {
+    let graph = "state: {history: append}\nnodes: {rest: {set: {}}}\nedges: [{from: START, to: rest}]";
+    let server = Launch::new().keys("key").graph("keeper", graph).start();
+    let ann = user(&server, "ann").await;
+    for forged in forgeries() {
+        let reply = ann.post("/v1/runs/wait", json!({"input": {"history": [forged]}})).await;
+        assert_eq!(reply.refused(), (403, "forbidden"), "{forged}");
+    }
+    let records = json!([["user", "Hi"], {"role": "developer"}, {"type": "tool", "name": "saw"}, ["x", "y"], [1], {"content": 1}]);
+    assert_eq!(ann.wait(json!({"input": {"history": records}})).await["output"]["history"], records);
+}
+
+#[tokio::test]
 #[ignore = "needs Python"]
 async fn nor_can_it_in_a_python_graph() {
     let server = Launch::new().python("chat_graph.py:graph").keys("key").start();

@@ -4,7 +4,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{features, ran, steps};
-use crate::support::{Launch, contents, of_type, shown_text};
+use crate::{
+    access::user,
+    support::{Launch, contents, of_type, shown_text},
+};
 
 fn start(graph: &str, value: Value) -> Value {
     json!({"graph": graph, "thread_id": graph, "input": {"value": value}})
@@ -50,12 +53,18 @@ async fn subgraphs_of_every_sort_give_their_steps() {
 
 #[tokio::test]
 #[ignore = "needs Python"]
-async fn a_breakpoint_is_a_question() {
+async fn a_breakpoint_is_a_question_that_takes_only_yes() {
     let server = features(&["stopping", "stopping_inside"]).start();
     for (graph, node, rest) in [("stopping", "b", &["b"][..]), ("stopping_inside", "inner", &["inner/b", "inner", "c"])]
     {
         let paused = server.wait(start(graph, json!(0))).await;
         assert_eq!((&paused["status"], &paused["interrupts"][0]["node"]), (&json!("interrupted"), &json!(node)));
+        for rejection in [json!(false), json!("no")] {
+            assert_eq!(
+                server.post("/v1/runs/wait", answer(graph, rejection)).await.refused(),
+                (400, "invalid_request")
+            );
+        }
         assert_eq!(steps(&server.wait(answer(graph, json!(true))).await), rest);
     }
     assert_eq!(ran(&server), ["a", "a", "b", "b", "c"]);
@@ -104,6 +113,7 @@ async fn a_node_that_misbehaves_harms_only_its_own_run() {
         ("private words", "node_failed", "Node `misbehave` failed: KeyError: 'private words'"),
         ("secret", "node_failed", "PermissionError: bad key [redacted]"),
         ("address", "node_failed", "postgres://app:[redacted]@db/app"),
+        ("query", "node_failed", "for url 'https://api.example/v1?[redacted]'"),
         ("unstorable", "invalid_update", "`value` cannot be stored"),
         ("deep", "invalid_update", "nested"),
         ("large", "limit_exceeded", "limits.state_bytes"),
@@ -171,4 +181,57 @@ async fn a_node_runs_in_its_callers_trace() {
     let run: Value = request.json(&json!({"input": {}})).send().await.unwrap().json().await.unwrap();
     assert_eq!(run["output"], json!({"given": traceparent, "headers": {"traceparent": traceparent}}));
     assert_eq!(server.wait(json!({"input": {}})).await["output"], json!({"given": null, "headers": {}}));
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn a_browser_cannot_choose_the_thread_id_that_a_graph_keys_its_data_on() {
+    let server = features(&["placed"]).keys("key").start();
+    let (ann, bob, request) = (user(&server, "ann").await, user(&server, "bob").await, start("placed", json!(0)));
+    assert_eq!(server.wait(request.clone()).await["output"]["value"], json!(["placed", "placed", ""]));
+    let mut seen = Vec::new();
+    for client in [&ann, &ann, &bob] {
+        seen.push(client.wait(request.clone()).await["output"]["value"].take());
+    }
+    assert!(seen[0] == seen[1] && seen[0][0] != seen[2][0] && seen[0][0] != "placed", "{seen:?}");
+    assert_eq!((&seen[2][1], &seen[2][2]), (&json!("placed"), &json!("ticket:bob")));
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn an_exception_tells_a_browser_nothing_of_a_hidden_key() {
+    let server = features(&["blurting", "misbehaving"]).keys("key").start();
+    let ann = user(&server, "ann").await;
+    for (how, told) in [
+        ("raise", "Node `blurt` failed: ValueError"),
+        ("return", "A node made an update that does not suit the graph."),
+    ] {
+        assert!(
+            server.wait(start("blurting", json!(how))).await["error"]["message"].as_str().unwrap().contains("private")
+        );
+        assert_eq!(ann.wait(start("blurting", json!(how))).await["error"]["message"], told);
+    }
+    assert!(
+        ann.wait(start("misbehaving", json!("words"))).await["error"]["message"].as_str().unwrap().contains("words")
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn a_graphs_own_recursion_limit_holds_where_a_request_names_none() {
+    let server = features(&["patient", "impatient"]).limit("recursion_limit", 60).start();
+    let run = server.wait(start("patient", json!(40))).await;
+    assert_eq!((&run["status"], steps(&run).len()), (&json!("completed"), 40));
+    for (request, limit) in
+        [(start("patient", json!(70)), 60), (json!({"input": {"value": 40}, "recursion_limit": 7}), 7)]
+    {
+        assert!(
+            server.wait(request).await["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains(&format!("of {limit} supersteps"))
+        );
+    }
+    let reply = server.post("/runs/wait", json!({"assistant_id": "impatient", "input": {"value": 40}})).await;
+    assert!(reply.body["__error__"]["message"].as_str().unwrap().contains("of 5 supersteps"), "{reply:?}");
 }

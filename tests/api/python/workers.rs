@@ -32,6 +32,23 @@ async fn a_step_that_was_shown_never_runs_again() {
 
 #[tokio::test]
 #[ignore = "needs Python"]
+async fn a_task_that_runs_again_keeps_its_id() {
+    for victim in Victim::BOTH {
+        let server = features(&["repeated"]).start();
+        let mut feed = server.open(Transport::Sse, json!({"input": {}})).await.unwrap();
+        feed.until(1, "custom").await;
+        let (server, _) = victim.kill(server, feed, let_go).await;
+        server.wait(json!({"input": {}})).await;
+        let mut ids = ran(&server);
+        ids.retain(|name| name != "a");
+        let attempts = ids.len();
+        ids.dedup();
+        assert_eq!((attempts, ids.len()), (3, 2), "{victim:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
 async fn an_answer_is_used_once_though_its_run_is_cut_off() {
     let server = features(&["held_answer"]).start();
     server.wait(json!({"input": {}, "thread_id": "t"})).await;

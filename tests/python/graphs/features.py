@@ -172,6 +172,8 @@ def misbehave(state):
             raise PermissionError(f"bad key {os.environ['SERVICE_KEY']}")
         case "address":
             raise ConnectionError("no answer from postgres://app:hunter2@db/app")
+        case "query":
+            raise OSError("401 for url 'https://api.example/v1?api_key=hunter2'")
         case "settings":
             return {"value": [name for name in os.environ if name.startswith("GRAPHWIRE_")]}
         case "unstorable":
@@ -299,6 +301,34 @@ def judged(node, router):
 
 routed = judged(judged(functools.partial(answer_with, words="public "), judge), judge_by_graph)
 routed_openly = chain(step("a")).add_conditional_edges("a", lambda _: say("routed") and END)
+
+
+def blurt(state):
+    if state["value"] == "raise":
+        raise ValueError(state["notes"])
+    return state["notes"]
+
+
+blurting = with_output(State, ("think", think), blurt)
+
+
+def place(_, config):
+    return {"value": [config["configurable"][name] for name in ("thread_id", "thread_name", "owner")]}
+
+
+placed = chain(place)
+countdown = chain(("tick", lambda state: {"value": state["value"] - 1}))
+countdown.add_conditional_edges("tick", lambda state: "tick" if state["value"] else END)
+patient = countdown.compile().with_config(recursion_limit=sys.maxsize)
+impatient = countdown.compile().with_config(recursion_limit=5)
+
+
+def note_task(state, runtime):
+    note(runtime.execution_info.task_id)
+    hold(state)
+
+
+repeated = chain(("inner", chain(step("a"), note_task).compile()))
 
 
 class Failing(GenericFakeChatModel):

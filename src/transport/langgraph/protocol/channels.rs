@@ -32,17 +32,28 @@ pub struct Subscription {
     depth: Option<usize>,
     /// The `seq` of the last event that the subscriber has.
     pub since: Option<u64>,
+    /// Whether its cursor is before a run that has ended, which its subscriber may not mean.
+    #[serde(skip)]
+    pub may_mean_next_run: bool,
 }
 
 impl Subscription {
     /// Checks it, and gives it a cursor if it has none.
-    pub async fn settle(&mut self, runner: &Runner, caller: &Caller, thread_id: &str) -> Result<()> {
+    pub async fn settle(
+        &mut self,
+        runner: &Runner,
+        caller: &Caller,
+        thread_id: &str,
+        only_one_run: bool,
+    ) -> Result<()> {
         let unknown = self.channels.iter().find(|it| !CHANNELS.contains(&it.as_str()) && !it.starts_with("custom:"));
         if let Some(name) = unknown.map(String::as_str).or(self.channels.is_empty().then_some("")) {
             return Err(invalid(format!("`channels` must list known channels. {}", suggest(name, CHANNELS))));
         }
-        let (recent, last) = runner.recent_positions(caller, thread_id).await?;
-        if position_of(*self.since.get_or_insert(seq_before(recent))) > last {
+        let recent = runner.recent_runs(caller, thread_id).await?;
+        self.may_mean_next_run = only_one_run && self.since.is_none() && recent.has_ended;
+        let first = if only_one_run { recent.last } else { recent.first };
+        if position_of(*self.since.get_or_insert(seq_before(first))) > recent.last {
             return Err(Code::InvalidCursor.error("`since` is past the thread's last event."));
         }
         Ok(())

@@ -15,7 +15,7 @@ use crate::{
             call::{Call, invalid, unsupported},
             order::{CommandBody, Config, IfNotExists, Order},
         },
-        request::traceparent,
+        request::{header, traceparent},
     },
 };
 
@@ -25,6 +25,9 @@ pub struct Sender {
     pub gateway: Data<Gateway>,
     pub caller: Caller,
     pub thread_id: String,
+    /// Python's client takes the first ending that it is sent for that of its own run. Unlike JavaScript's, it has a
+    /// cursor when it reconnects, so it needs no earlier runs.
+    pub is_python: bool,
     traceparent: Option<String>,
 }
 
@@ -88,7 +91,16 @@ struct Respond {
 impl Sender {
     pub fn of(call: &Call) -> Self {
         let traceparent = traceparent(&call.request).map(str::to_owned);
-        Self { gateway: call.gateway.clone(), caller: call.caller.clone(), thread_id: call.thread_id(), traceparent }
+        // On a socket it goes by the name that its WebSocket library gives.
+        let agent = header(&call.request, "User-Agent").ok().flatten().unwrap_or_default();
+        let is_python = agent.starts_with("langgraph-sdk-py/") || agent.starts_with("Python/");
+        Self {
+            gateway: call.gateway.clone(),
+            caller: call.caller.clone(),
+            thread_id: call.thread_id(),
+            is_python,
+            traceparent,
+        }
     }
 
     pub async fn obey(&self, Command { method, mut params }: Command) -> Result<Value> {

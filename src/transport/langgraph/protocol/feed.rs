@@ -1,6 +1,6 @@
 //! A thread's runs, one after another, as the events of the thread-centric protocol.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Duration};
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -20,12 +20,15 @@ use crate::{
 };
 
 const ROOT: Place = Place { ns: &[], node: None };
+/// A client opens its stream and starts its run at the same time, so either may come first.
+const START_LAG: Duration = Duration::from_millis(500);
 
 pub struct Feed {
     sender: Sender,
     /// The thread's key, once it has been seen, and the position of the next run to follow.
     key: Option<Uuid>,
     position: u64,
+    may_mean_next_run: bool,
     run: Option<Telling>,
     out: Outbox,
 }
@@ -47,7 +50,15 @@ impl Feed {
     /// Each subscription has been settled.
     pub fn new(sender: Sender, subscriptions: Vec<Subscription>) -> Self {
         let position = subscriptions.iter().filter_map(|it| it.since).min().map_or(0, position_of);
-        Self { sender, key: None, position, run: None, out: Outbox { subscriptions, ..Outbox::default() } }
+        let may_mean_next_run = subscriptions.iter().all(|it| it.may_mean_next_run);
+        Self {
+            sender,
+            key: None,
+            position,
+            may_mean_next_run,
+            run: None,
+            out: Outbox { subscriptions, ..Outbox::default() },
+        }
     }
 
     /// Whether a run is being followed, rather than waited for.
@@ -85,7 +96,15 @@ impl Feed {
     async fn await_run(&mut self) -> Result<()> {
         let Sender { gateway, caller, thread_id, .. } = &self.sender;
         let runner = &gateway.runner;
-        let (run, labels) = runner.next_run(caller, thread_id, self.key, self.position).await?;
+        let run_from = |position| runner.next_run(caller, thread_id, self.key, position);
+        let newer = match mem::take(&mut self.may_mean_next_run) {
+            true => Box::pin(tokio::time::timeout(START_LAG, run_from(self.position + 1))).await.ok(),
+            false => None,
+        };
+        let (run, labels) = match newer {
+            Some(newer) => newer?,
+            None => run_from(self.position).await?,
+        };
         (self.key, self.position) = (Some(run.thread), run.position + 1);
         (self.out.run, self.out.seq) = (run.id, seq_before(run.position));
         self.run = Some(Telling {

@@ -41,7 +41,7 @@ pub async fn events(call: Call, payload: Payload) -> Reply {
         wanted.since = Some(seq?);
     }
     let sender = Sender::of(&call);
-    wanted.settle(&call.gateway.runner, &call.caller, &sender.thread_id).await?;
+    wanted.settle(&call.gateway.runner, &call.caller, &sender.thread_id, sender.is_python).await?;
     let frames = stream::try_unfold(Feed::new(sender, vec![wanted]), async |mut feed| {
         let mut out = Vec::new();
         for frame in feed.next().await? {

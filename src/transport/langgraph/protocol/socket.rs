@@ -82,8 +82,8 @@ impl Conversation {
                 }
                 let mut wanted: Subscription = json::read(command.params)?;
                 self.pump.take().inspect(AbortHandle::abort);
-                let Sender { gateway, caller, thread_id, .. } = &self.sender;
-                wanted.settle(&gateway.runner, caller, thread_id).await.map(|()| {
+                let Sender { gateway, caller, thread_id, is_python, .. } = &self.sender;
+                wanted.settle(&gateway.runner, caller, thread_id, *is_python).await.map(|()| {
                     self.made += 1;
                     self.subscriptions.borrow_mut().insert(self.made, wanted);
                     json!({"subscription_id": self.made.to_string()})
