@@ -1,4 +1,4 @@
-// Rough clients beside a well-behaved one, to see that nothing is left behind: node soak.mjs [MINUTES]
+// Rough clients beside a well-behaved one, to see that nothing is left behind: node soak.mjs [MINUTES...]
 import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
@@ -92,7 +92,8 @@ try {
   const polite = ["steps", "burst", "paced"].map((graph) => client(server, graph, "sse"));
   await phase("after a minute of well-behaved clients", await Promise.all(polite), 1);
   await phase("after a minute of rough ones", ROUGH, 1);
-  await phase("after the soak", ROUGH, Number(process.argv[2] ?? 15));
+  for (const minutes of process.argv.length > 2 ? process.argv.slice(2) : [15])
+    await phase(`after ${minutes} minutes more`, ROUGH, Number(minutes));
 } finally {
   await server.stop();
   mock.kill();
