@@ -73,7 +73,7 @@ codes! {
 impl Code {
     /// An error with this code. The message names the cause and the fix.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), retry_after_seconds: None }
+        Error { code: self, message: message.into(), retry_after_seconds: None, for_browsers: None }
     }
 }
 
@@ -88,6 +88,9 @@ pub struct Error {
     /// With `rate_limited`, how long to wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_seconds: Option<u32>,
+    /// What a browser is told instead, if the message may quote a hidden key.
+    #[serde(skip)]
+    pub(crate) for_browsers: Option<Box<str>>,
 }
 
 /// The body of every error reply.

@@ -12,7 +12,7 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    event::{Code, Object, Result, json},
+    event::{Code, Error, Object, Result, json},
     graph::{
         Agent, Begin, Checkpoint, Entry, GraphInfo, Head, Job, Mark, Outcome, TaskRecord, foreign_thread, node_gone,
     },
@@ -144,7 +144,6 @@ impl Relay<'_> {
             thread_id: key.as_ref().unwrap_or(&self.job.thread_id),
             thread_name: &self.job.thread_id,
             owner: &self.job.owner,
-            for_browser: self.job.for_browser,
             begin: &self.job.begin,
             recursion_limit: self.job.recursion_limit,
             traceparent: self.job.traceparent.as_deref(),
@@ -172,11 +171,11 @@ impl Relay<'_> {
         match ending {
             Ending::Completed => Ok(Outcome::Completed),
             Ending::Interrupted(interrupts) => Ok(Outcome::Interrupted(interrupts)),
-            Ending::Failed { error, traceback } => {
+            Ending::Failed { error, for_browsers, traceback } => {
                 if let Some(traceback) = traceback {
                     tracing::error!(run_id = %self.job.run_id, "A Python graph raised an exception.\n{traceback}");
                 }
-                Err(error)
+                Err(Error { for_browsers, ..error })
             }
         }
     }

@@ -50,7 +50,6 @@ pub struct Order<'a, State> {
     pub thread_id: &'a str,
     pub thread_name: &'a str,
     pub owner: &'a str,
-    pub for_browser: bool,
     pub begin: &'a Begin,
     pub recursion_limit: u32,
     pub traceparent: Option<&'a str>,
@@ -98,7 +97,7 @@ pub struct Advance {
 pub enum Ending {
     Completed,
     Interrupted(Vec<Interrupt>),
-    Failed { error: Error, traceback: Option<String> },
+    Failed { error: Error, for_browsers: Option<Box<str>>, traceback: Option<String> },
 }
 
 pub fn bytes(opaque: Box<RawValue>) -> Vec<u8> {

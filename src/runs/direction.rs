@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    event::{Code, Error, Object, Result, json, suggest},
+    event::{Code, Error, Interrupt, Object, Result, json, suggest},
     graph::{Agent, Begin, Command, Controls, END, Edit, GraphInfo, START},
     store::{Cancel, DbResult, Lease, Run, Thread, Tx, Waypoint},
 };
@@ -173,6 +173,7 @@ fn check_controls(caller: &Caller, graph: &GraphInfo, controls: &Controls) -> Re
 
 /// An answer is bound to its question now, so that it cannot fall to a later one.
 fn bind_answers(command: &mut Command, ground: &Ground) -> Result<()> {
+    command.answers.iter().try_for_each(|(id, answer)| Interrupt::check_answer(id, answer))?;
     let open = if ground.is_head() { &ground.thread.interrupts[..] } else { &[] };
     if !ground.is_head() && command.answers.len() == 1 {
         command.early_answers = std::mem::take(&mut command.answers).into_values().collect();

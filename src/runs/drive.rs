@@ -100,7 +100,10 @@ impl Driver {
             Status::Interrupted => temporary.then(|| at + (PAUSE_MS - self.runner.limits.retention_ms as i64).max(0)),
             _ => Some(at),
         };
-        let ending = Ending { seq: 0, at, status, checkpoint: head.id(), keys, answer, interrupts, error };
+        let mut browser_error = error.as_ref().and_then(|error| Some(error.code.error(error.for_browsers.clone()?)));
+        let error = browser_error.take_if(|_| is_user(&self.live.run.owner)).or(error);
+        let (checkpoint, browser_error) = (head.id(), browser_error.map(Box::new));
+        let ending = Ending { seq: 0, at, status, checkpoint, keys, answer, interrupts, error, browser_error };
         if !temporary || status == Status::Interrupted {
             self.runner.heads.put(self.live.run.thread, head.clone());
         }

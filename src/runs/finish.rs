@@ -20,8 +20,8 @@ pub struct Finish {
     run_id: Uuid,
     /// `None` if it has been rendered.
     state: Option<Arc<State>>,
-    /// `end` without and with the state, shared by all readers.
-    rendered: [OnceLock<Event>; 2],
+    /// `end` without and with the state, shared by all readers. Then the same with the error for browsers.
+    rendered: [[OnceLock<Event>; 2]; 2],
 }
 
 /// An `Envelope` that holds an `End`, but borrows the state.
@@ -36,7 +36,7 @@ struct Borrowed<'a, Output> {
     output: Option<Output>,
     answer: &'a Option<String>,
     interrupts: &'a [Interrupt],
-    error: &'a Option<Error>,
+    error: Option<&'a Error>,
 }
 
 impl Finish {
@@ -44,15 +44,18 @@ impl Finish {
         let is_small = state.size() <= SMALL_STATE;
         let mut finish = Self { ending, run_id, state: Some(state), rendered: Default::default() };
         if is_small {
-            finish.event(true);
+            finish.event(true, false);
+            finish.event(true, true);
             finish.state = None;
         }
         Arc::new(finish)
     }
 
-    pub fn event(&self, with_output: bool) -> &Event {
-        self.rendered[usize::from(with_output)].get_or_init(|| {
+    pub fn event(&self, with_output: bool, for_browser: bool) -> &Event {
+        let instead = self.ending.browser_error.as_deref().filter(|_| for_browser);
+        self.rendered[usize::from(instead.is_some())][usize::from(with_output)].get_or_init(|| {
             let Ending { seq, at, status, ref keys, ref answer, ref interrupts, ref error, .. } = self.ending;
+            let error = instead.or(error.as_ref());
             let (run_id, state) = (self.run_id, self.state.as_ref().filter(|_| with_output));
             let size = state.map_or(0, |state| state.size()) + answer.as_ref().map_or(0, String::len) + 256;
             let output = state.map(|state| state.view(Some(keys)));

@@ -13,7 +13,7 @@ use super::{
     recover::Claimant,
 };
 use crate::{
-    auth::Caller,
+    auth::{Caller, Grant},
     event::{Code, Event, Result, Status},
     store::{Chunk, Lease, Progress, Run, Watch},
 };
@@ -27,6 +27,7 @@ pub struct Reader {
     pub opened_as: Status,
     runner: Arc<Runner>,
     filter: Filter,
+    for_browser: bool,
     cursor: u64,
     done: bool,
     live: Option<Attached>,
@@ -74,7 +75,7 @@ impl Runner {
         }
         let mut reader = Reader::new(self.clone(), run, seq, status, filter);
         (reader.cursor, reader.done) = (after, after == seq && status.has_ended());
-        reader.live = live.map(Attached::new);
+        (reader.live, reader.for_browser) = (live.map(Attached::new), caller.grant != Grant::Key);
         Ok(reader)
     }
 }
@@ -92,6 +93,7 @@ impl Reader {
             opened_as,
             runner,
             filter,
+            for_browser: false,
             cursor: 0,
             done: false,
             live,
@@ -141,7 +143,7 @@ impl Reader {
         let mut events: Vec<_> = events.filter(|event| self.filter.passes(event.kind)).collect();
         self.cursor = chunks.last().map_or(self.cursor, |chunk| chunk.last_seq);
         if let Some(finish) = finish {
-            events.push(finish.event(self.filter.output).clone());
+            events.push(finish.event(self.filter.output, self.for_browser).clone());
             (self.cursor, self.done, self.live) = (finish.ending.seq, true, None);
         }
         Batch { events, cursor: self.cursor }

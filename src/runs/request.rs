@@ -38,7 +38,7 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_length = 1, max_length = 255)]
     pub thread_id: Option<String>,
-    /// The most supersteps that the run may take, the input included. 30 by default.
+    /// The most supersteps that the run may take, the input included. By default a Python graph's own limit, or else 30.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub recursion_limit: Option<u32>,

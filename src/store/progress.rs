@@ -91,4 +91,7 @@ pub struct Ending {
     pub answer: Option<String>,
     pub interrupts: Vec<Interrupt>,
     pub error: Option<Error>,
+    /// What the holder of an `events_url` gets in place of `error`, if that differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub browser_error: Option<Box<Error>>,
 }

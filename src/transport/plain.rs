@@ -312,8 +312,10 @@ async fn take_turns(
             }
             Ok::<_, Error>(())
         };
-        if let Err(error) = Box::pin(turn).await {
-            let _ = session.text(failure(&error.message)).await;
+        if let Err(error) = Box::pin(turn).await
+            && session.text(failure(&error.message)).await.is_err()
+        {
+            tracing::warn!(code = ?error.code, "An input failed after its socket had closed.");
         }
     }
 }

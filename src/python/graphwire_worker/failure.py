@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Sequence
 
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
+from pydantic import ValidationError
 
 from .checkpointer import UnstorableError
 from .forms import text
@@ -13,7 +14,7 @@ from .link import Frame
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HOOK", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
-_URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]+")
+_URL_QUERY = re.compile(r"\?[\w.%&\[\]-]+=\S+")
 _SHORTEST_SECRET = 8
 _LONGEST_MESSAGE = 2000
 
@@ -27,15 +28,15 @@ class RefusalError(Exception):
 
 
 def failed(
-    error: BaseException, nodes: Sequence[tuple[str, BaseException]], recursion_limit: int, is_discreet: bool
+    error: BaseException, nodes: Sequence[tuple[str, BaseException]], recursion_limit: int, hides_keys: bool
 ) -> Frame:
     """The ending of a run that raised `error`. `nodes` are those that raised anything, innermost first.
 
-    A discreet one leaves out what the exception says, which may quote a hidden key.
+    What an exception says may quote a hidden key, so if there are any, browsers get a message without it.
     """
     node = next((node for node, raised in nodes if raised is error and node), None)
     said = str(error).partition("\nFor troubleshooting, visit")[0]
-    quoted, trace = "" if is_discreet else said, None
+    discreet = trace = None
     if isinstance(error, RefusalError):
         code = error.code
     elif isinstance(error, GraphRecursionError):
@@ -47,22 +48,31 @@ def failed(
     elif isinstance(error, InvalidUpdateError | UnstorableError):
         code = "conflicting_writes" if "one value per step" in said else "invalid_update"
         # LangGraph quotes a value that it cannot use as an update.
-        if is_discreet and isinstance(error, InvalidUpdateError) and code == "invalid_update":
-            said = "A node made an update that does not suit the graph."
+        if isinstance(error, InvalidUpdateError) and code == "invalid_update":
+            discreet = "A node made an update that does not suit the graph."
     else:
         code, trace = "node_failed", _traceback(error)
         culprit = f"Node `{node}`" if node else "The graph"
-        said = f"{culprit} failed: {type(error).__name__}: {quoted}".removesuffix(": ")
-    return {"failed": {"error": {"code": code, "message": _for_callers(said)}, "traceback": trace}}
+        raised = f"{culprit} failed: {type(error).__name__}: "
+        said, discreet = ((raised + detail).removesuffix(": ") for detail in (said, _fields_at_fault(error)))
+    for_browsers = _for_callers(discreet) if discreet and hides_keys else None
+    told = {"code": code, "message": _for_callers(said)}
+    return {"failed": {"error": told, "for_browsers": for_browsers, "traceback": trace}}
+
+
+def _fields_at_fault(error: BaseException) -> str:
+    """What Pydantic refused, without the values, so that a caller can still mend its own input."""
+    faults = error.errors() if isinstance(error, ValidationError) else []
+    return ", ".join(f"{fault['loc'][0]} ({fault['type']})" for fault in faults if fault["loc"])
 
 
 def _for_callers(message: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
             message = message.replace(value, "[redacted]")
-    # Cut well past the end first, since the patterns take quadratic time on some text.
+    # Cut well past the end first, since that pattern takes quadratic time on some text.
     message = _URL_PASSWORD.sub(r"\1[redacted]@", message[: 4 * _LONGEST_MESSAGE])
-    return text(_URL_QUERY.sub(r"\1[redacted]", message)[:_LONGEST_MESSAGE])
+    return text(_URL_QUERY.sub("?[redacted]", message)[:_LONGEST_MESSAGE])
 
 
 def _traceback(error: BaseException) -> str:

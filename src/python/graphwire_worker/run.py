@@ -49,8 +49,7 @@ class Run:
         except BaseException as error:
             if self._outbox.closed:
                 return
-            is_discreet = self._job["for_browser"] and self._served.audience.hides_any
-            ending = failed(error, self._recorder.failed, self._job["recursion_limit"], is_discreet)
+            ending = failed(error, self._recorder.failed, self._job["recursion_limit"], self._served.audience.hides_any)
         self._recorder.finish(ending, self._next)
 
     async def _run(self, graph: Graph) -> Frame:

@@ -89,7 +89,7 @@ class Worker:
             job = from_json(order)
             await Run(self._graphs[job["graph"]], job, outbox).to_end()
         except Exception as error:
-            outbox.send({"ending": failed(error, (), 0, is_discreet=True)})
+            outbox.send({"ending": failed(error, (), 0, hides_keys=True)})
 
     def _send(self, job: int, frame: Frame) -> None:
         can_wait = "checkpoint" in frame and threading.current_thread() is threading.main_thread()

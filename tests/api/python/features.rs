@@ -65,6 +65,9 @@ async fn a_breakpoint_is_a_question_that_takes_only_yes() {
                 (400, "invalid_request")
             );
         }
+        let params = json!({"interrupt_id": paused["interrupts"][0]["id"], "response": false});
+        let command = json!({"id": 1, "method": "input.respond", "params": params});
+        assert_eq!(server.post(&format!("/threads/{graph}/commands"), command).await.body["error"], "invalid_argument");
         assert_eq!(steps(&server.wait(answer(graph, json!(true))).await), rest);
     }
     assert_eq!(ran(&server), ["a", "a", "b", "b", "c"]);
@@ -113,7 +116,7 @@ async fn a_node_that_misbehaves_harms_only_its_own_run() {
         ("private words", "node_failed", "Node `misbehave` failed: KeyError: 'private words'"),
         ("secret", "node_failed", "PermissionError: bad key [redacted]"),
         ("address", "node_failed", "postgres://app:[redacted]@db/app"),
-        ("query", "node_failed", "for url 'https://api.example/v1?[redacted]'"),
+        ("query", "node_failed", "with url: /v1?[redacted] (refused)"),
         ("unstorable", "invalid_update", "`value` cannot be stored"),
         ("deep", "invalid_update", "nested"),
         ("large", "limit_exceeded", "limits.state_bytes"),
@@ -204,12 +207,17 @@ async fn an_exception_tells_a_browser_nothing_of_a_hidden_key() {
     let ann = user(&server, "ann").await;
     for (how, told) in [
         ("raise", "Node `blurt` failed: ValueError"),
+        ("validate", "Node `blurt` failed: ValidationError: born (datetime_from_date_parsing)"),
         ("return", "A node made an update that does not suit the graph."),
     ] {
         assert!(
             server.wait(start("blurting", json!(how))).await["error"]["message"].as_str().unwrap().contains("private")
         );
         assert_eq!(ann.wait(start("blurting", json!(how))).await["error"]["message"], told);
+        let started = server.post("/v1/runs", start("blurting", json!(how))).await.body;
+        let path = started["events_url"].as_str().unwrap();
+        let events = server.with(None).request(Method::GET, path).send().await.unwrap().text().await.unwrap();
+        assert!(events.contains(told) && !events.contains("private"), "{events}");
     }
     assert!(
         ann.wait(start("misbehaving", json!("words"))).await["error"]["message"].as_str().unwrap().contains("words")

@@ -173,7 +173,7 @@ def misbehave(state):
         case "address":
             raise ConnectionError("no answer from postgres://app:hunter2@db/app")
         case "query":
-            raise OSError("401 for url 'https://api.example/v1?api_key=hunter2'")
+            raise OSError("Max retries exceeded with url: /v1?q=it's&key=hunter2 (refused)")
         case "settings":
             return {"value": [name for name in os.environ if name.startswith("GRAPHWIRE_")]}
         case "unstorable":
@@ -306,6 +306,8 @@ routed_openly = chain(step("a")).add_conditional_edges("a", lambda _: say("route
 def blurt(state):
     if state["value"] == "raise":
         raise ValueError(state["notes"])
+    if state["value"] == "validate":
+        Person(name=state["notes"], born=state["notes"])
     return state["notes"]
 
 
