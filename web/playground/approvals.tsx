@@ -25,6 +25,23 @@ export function Approvals({ interrupts, session }: { interrupts: Interrupt[]; se
     form.reset();
   };
 
+  if (asked.id.startsWith("breakpoint-"))
+    return (
+      <form class="card approval" aria-label="Breakpoint">
+        <div role="alert">
+          <h2>
+            The graph stopped before <code>{asked.node}</code>
+          </h2>
+          <p>To leave that step out, send a new message.</p>
+        </div>
+        <div class="row">
+          <button type="button" class="primary" onClick={() => answer(true)}>
+            Go on
+          </button>
+        </div>
+      </form>
+    );
+
   return (
     <form class="card approval" aria-label="Approval" onSubmit={submit}>
       <div role="alert">

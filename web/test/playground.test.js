@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { fileURLToPath } from "node:url";
 
 import { expectTexts, messageField, openPage } from "./support/browser.js";
 import { KEY, stage, until, words } from "./support/index.js";
@@ -88,6 +89,18 @@ test("a cut can be asked for beforehand, and happens once", async (t) => {
   reply.finish(words(20, 40));
   await expectTexts(page, ".answer", thrice(words(0, 40).join("")));
   await expectTexts(page, ".counts :last-child", thrice("1 reconnect"));
+});
+
+test("a Python graph's breakpoint offers only to go on", async (t) => {
+  const at = (path) => fileURLToPath(new URL(path, import.meta.url));
+  const env = { GRAPHWIRE_PYTHON: at("../../.venv/bin/python"), PYTHONDONTWRITEBYTECODE: "1" };
+  const { url } = await serve(t, [`${at("graphs/gated.py")}:graph`], { ...env, LANGSMITH_TRACING: "false" });
+  const page = await openPage(t, url);
+  await page.locator("textarea:focus").waitFor();
+  await page.keyboard.type("Send it\n");
+  await expectTexts(page, ".approval button", ["Go on"]);
+  await button(page, "Go on").click();
+  await expectTexts(page, ".answer", thrice("Sent"));
 });
 
 test("an approval survives a reload, and decides the path", async (t) => {
