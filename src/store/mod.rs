@@ -5,6 +5,7 @@
 
 mod catalog;
 mod checkpoints;
+mod chunk;
 mod db;
 mod history;
 mod leases;
@@ -39,9 +40,10 @@ use uuid::Uuid;
 pub use self::{
     catalog::{Sieve, SortKey, Standing},
     checkpoints::Applied,
+    chunk::Chunk,
     db::{DbError, DbResult, Tx},
     history::Waypoint,
-    log::{Append, Chunk, Closing, Source},
+    log::{Append, Closing, Source},
     progress::{Cancel, Ending, Lease, Progress},
     runs::{Idempotency, Run},
     threads::Thread,

@@ -120,9 +120,9 @@ impl ClientFrame {
 /// Open a WebSocket
 ///
 /// The client sends `ClientFrame`s, and gets `ServerFrame`s and `Event`s, all as JSON text. A bad frame gets an
-/// error and the socket stays open. Close codes: 1008 for a refused credential or a large message that stalls, 1009
-/// for a message over the size limit, 1013 for no room, 1012 when the instance stops, 1001 after an hour. After the
-/// last three, reconnect and `join`.
+/// error and the socket stays open. Close codes: 1002 or 1007 for what is not WebSocket or not UTF-8, 1008 for a
+/// refused credential or a large message that stalls, 1009 for a message over the size limit, 1013 for no room, 1012
+/// when the instance stops, 1001 after an hour. After the last three, reconnect and `join`.
 #[utoipa::path(
     get, path = "/v1/ws", tag = "Runs", operation_id = "open_websocket",
     responses((status = 101, description = "The socket is open"))

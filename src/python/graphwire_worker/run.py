@@ -88,9 +88,8 @@ class Run:
 
     def _config(self, **internal: object) -> RunnableConfig:
         """What the graph's factory and nodes are given."""
-        place = {name: self._job[name] for name in ("thread_id", "thread_name", "owner")} | {
-            "graph_id": self._served.name
-        }
+        place = {name: self._job[name] for name in ("thread_id", "thread_name", "owner")}
+        place["graph_id"] = self._served.name
         if self._job["traceparent"]:
             place["traceparent"] = self._job["traceparent"]
         return {"configurable": self._controls.get("configurable", {}) | place | internal}

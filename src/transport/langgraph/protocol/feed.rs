@@ -21,7 +21,7 @@ use crate::{
 
 const ROOT: Place = Place { ns: &[], node: None };
 /// A client opens its stream and starts its run at the same time, so either may come first.
-const START_LAG: Duration = Duration::from_millis(500);
+const START_LAG: Duration = Duration::from_secs(1);
 
 pub struct Feed {
     sender: Sender,
