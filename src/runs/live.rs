@@ -22,7 +22,7 @@ use super::{
 use crate::{
     event::{Body, Envelope, Origin, Retry, Status, json, now_ms},
     graph::{Entry, Head, Journal, State, TaskRecord},
-    store::{Append, Applied, Chunk, Closing, Lease, Run, Source, Store},
+    store::{Append, Chunk, Closing, Lease, Run, Source, Store},
 };
 
 /// A run with more than this waiting to be stored waits for the store.
@@ -260,7 +260,7 @@ impl Live {
         }
         if let Some(checkpoint) = checkpoint {
             log.pending_bytes += checkpoint.changes.len() + checkpoint.mark.opaque.len();
-            log.pending.checkpoints.push(Applied { checkpoint, seq: log.recorded_seq, at: now_ms() });
+            log.pending.checkpoints.push(checkpoint, log.recorded_seq, now_ms());
         }
         self.ask_writer(log);
     }
@@ -331,7 +331,7 @@ impl Source for Live {
         let mut log = self.log.lock();
         log.writer = Writer::Idle;
         log.appends_stored += 1;
-        log.checkpoints_stored += append.checkpoints.len() as u64;
+        log.checkpoints_stored += append.checkpoints.count();
         if let Some(chunk) = append.events {
             log.stored_seq = chunk.last_seq;
             while log.tail_bytes > TAIL_BYTES {

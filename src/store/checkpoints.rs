@@ -1,6 +1,6 @@
 //! Checkpoints, and the records of tasks that have come to rest after one.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use indexmap::IndexMap;
 use uuid::Uuid;
@@ -11,39 +11,79 @@ use crate::{
     graph::{Checkpoint, Head, Mark, TaskRecord},
 };
 
-/// A checkpoint, with its place in its run's log.
+/// The checkpoints of one append. Their small parts are packed by the thread that made them, because each
+/// allocation that the writer frees costs that thread a cache miss when it is used again.
+#[derive(Debug, Default)]
+pub struct Checkpoints {
+    rows: Vec<Packed>,
+    text: String,
+    bytes: Vec<u8>,
+}
+
+/// A checkpoint whose `next` and `changes` are in `text`, and whose `opaque` is in `bytes`.
 #[derive(Debug)]
-pub struct Applied {
-    pub checkpoint: Checkpoint,
-    /// The last event recorded when it became the head.
-    pub seq: u64,
-    pub at: i64,
+struct Packed {
+    id: Uuid,
+    parent: Option<Uuid>,
+    run: Uuid,
+    seq: u64,
+    depth: u64,
+    at: i64,
+    next: Range<usize>,
+    opaque: Range<usize>,
+    changes: Range<usize>,
+    snapshot: Option<String>,
+}
+
+impl Checkpoints {
+    /// `seq` is that of the last event recorded when it became the head.
+    pub fn push(&mut self, checkpoint: Checkpoint, seq: u64, at: i64) {
+        let Checkpoint { mark, parent, changes, snapshot } = checkpoint;
+        let [next, changes] = [json::to_string(&mark.next), changes].map(|part| {
+            self.text.push_str(&part);
+            self.text.len() - part.len()..self.text.len()
+        });
+        self.bytes.extend_from_slice(&mark.opaque);
+        let opaque = self.bytes.len() - mark.opaque.len()..self.bytes.len();
+        let Mark { id, run, depth, .. } = *mark;
+        self.rows.push(Packed { id, parent, run, seq, depth, at, next, opaque, changes, snapshot });
+    }
+
+    pub fn count(&self) -> u64 {
+        self.rows.len() as u64
+    }
+
+    pub(super) fn last_id(&self) -> Option<Uuid> {
+        self.rows.last().map(|row| row.id)
+    }
 }
 
 /// The changes and snapshot of each checkpoint of a branch, oldest first, and the mark of the last.
 type Branch = (Vec<(String, Option<String>)>, Arc<Mark>);
 
 impl Tx<'_> {
-    pub(super) fn insert_checkpoint(&mut self, thread: Uuid, applied: &Applied) -> DbResult<()> {
-        let Applied { checkpoint: Checkpoint { mark, parent, changes, snapshot }, seq, at } = applied;
-        self.db.execute(
-            "INSERT INTO checkpoints (thread, id, parent, run, seq, depth, at, has_snapshot, next, opaque, changes, snapshot)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO NOTHING",
-            &params![
-                thread,
-                mark.id,
-                *parent,
-                mark.run,
-                *seq,
-                mark.depth,
-                *at,
-                snapshot.is_some(),
-                &json::to_string(&mark.next),
-                &mark.opaque[..],
-                changes,
-                snapshot.as_ref(),
-            ],
-        )
+    pub(super) fn insert_checkpoints(&mut self, thread: Uuid, checkpoints: &Checkpoints) -> DbResult<()> {
+        let Checkpoints { rows, text, bytes } = checkpoints;
+        rows.iter().try_for_each(|row| {
+            self.db.execute(
+                "INSERT INTO checkpoints (thread, id, parent, run, seq, depth, at, has_snapshot, next, opaque, changes, snapshot)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO NOTHING",
+                &params![
+                    thread,
+                    row.id,
+                    row.parent,
+                    row.run,
+                    row.seq,
+                    row.depth,
+                    row.at,
+                    row.snapshot.is_some(),
+                    &text[row.next.clone()],
+                    &bytes[row.opaque.clone()],
+                    &text[row.changes.clone()],
+                    row.snapshot.as_ref(),
+                ],
+            )
+        })
     }
 
     /// The state at a checkpoint, rebuilt from the nearest snapshot before it.

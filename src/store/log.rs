@@ -5,7 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{
-    Applied, Chunk, Ending, Run,
+    Checkpoints, Chunk, Ending, Run,
     db::{DbResult, Param, Tx, params},
 };
 use crate::{
@@ -27,7 +27,7 @@ pub struct Append {
     /// The last `seq` stored before it.
     pub after: u64,
     pub events: Option<Chunk>,
-    pub checkpoints: Vec<Applied>,
+    pub checkpoints: Checkpoints,
     pub tasks: Vec<TaskRecord>,
     /// Whether the thread's open questions are closed by it.
     pub unpauses: bool,
@@ -60,7 +60,7 @@ fn fence<'a>(source: &dyn Source, append: &Append) -> (&'static str, Vec<Param<'
         );
     }
     let last_seq = append.events.as_ref().map_or(append.after, |events| events.last_seq);
-    let stalled = append.checkpoints.is_empty() && append.tasks.is_empty();
+    let stalled = append.checkpoints.count() == 0 && append.tasks.is_empty();
     (
         "UPDATE active_runs SET seq = ?5, takeovers = takeovers * ?6, crashes = crashes * ?6
          WHERE thread = ?1 AND position = ?2 AND epoch = ?3 AND seq IN (?4, ?5)",
@@ -82,12 +82,12 @@ impl Tx<'_> {
     fn append(&mut self, run: &Run, append: &Append) -> DbResult<()> {
         let (owner, name) = (&run.owner, &run.thread_id);
         append.events.iter().try_for_each(|chunk| self.insert_chunk(run.id, chunk))?;
-        append.checkpoints.iter().try_for_each(|applied| self.insert_checkpoint(run.thread, applied))?;
+        self.insert_checkpoints(run.thread, &append.checkpoints)?;
         self.save_task_records(run.thread, &append.tasks)?;
         if append.unpauses {
             self.unpause(owner, name)?;
         }
-        let head = append.checkpoints.last().map(|applied| applied.checkpoint.mark.id);
+        let head = append.checkpoints.last_id();
         let Some(Closing { ending, kept_from }) = &append.ending else {
             let sql = "UPDATE threads SET head = ?3 WHERE owner = ?1 AND name = ?2";
             return head.map_or(Ok(()), |head| self.db.execute(sql, &params![owner, name, head]));

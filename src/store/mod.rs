@@ -39,7 +39,7 @@ use uuid::Uuid;
 
 pub use self::{
     catalog::{Sieve, SortKey, Standing},
-    checkpoints::Applied,
+    checkpoints::Checkpoints,
     chunk::Chunk,
     db::{DbError, DbResult, Tx},
     history::Waypoint,

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::*;
 use crate::{
     event::Status,
-    graph::{Change, Head, Mark, TaskRecord},
+    graph::{Change, Head, Mark, NextTask, TaskRecord},
 };
 
 macro_rules! on_both_stores {
@@ -178,19 +178,20 @@ async fn runs_of_a_thread_queue_in_order_and_end_once(store: &Store) {
 
 async fn checkpoints_form_a_tree_and_keep_opaque_bytes(store: &Store) {
     let (run, opaque) = (start(store, "t").await, Vec::from_iter(0..=255));
-    let mut heads = vec![Head::default()];
-    // Values this large bring snapshots. Every fifth checkpoint forks from an earlier one.
+    let (mut heads, mut pending) = (vec![Head::default()], Append::default());
+    // Values this large bring snapshots. Every fifth checkpoint forks from an earlier one, and four share an append.
     for at in 0..40 {
         let mut head = heads[if at % 5 == 4 { at - 2 } else { at }].clone();
-        let changes = vec![Change::Set(format!("key{}", at % 3).into(), json!(format!("{at}\0").repeat(2000)))];
+        let changes = vec![Change::Set(format!("key{}", at % 3).into(), json!(format!("{at}\0é").repeat(2000)))];
         let (id, depth) = (Uuid::now_v7(), head.next_depth());
-        let mark = |_: &_| Mark { id, run: run.id, depth, next: Vec::new(), opaque: opaque.clone() };
-        let checkpoint = head.advance(changes, usize::MAX, mark).unwrap();
+        let next = vec![NextTask { task: format!("{at}").into(), node: "次".into() }; at % 3];
+        let mark = |_: &_| Mark { id, run: run.id, depth, next, opaque: opaque[at..].to_vec() };
+        pending.checkpoints.push(head.advance(changes, usize::MAX, mark).unwrap(), 1, 0);
         let record = |opaque| TaskRecord { checkpoint: id, task: "task".into(), opaque };
-        let (checkpoints, tasks) = (vec![Applied { checkpoint, seq: 1, at: 0 }], [vec![], opaque.clone()].map(record));
-        assert!(
-            append(store, &run, 0, Append { after: 1, checkpoints, tasks: tasks.into(), ..Append::default() }).await
-        );
+        pending.tasks.extend([vec![], opaque.clone()].map(record));
+        if at % 4 == 3 {
+            assert!(append(store, &run, 0, Append { after: 1, ..std::mem::take(&mut pending) }).await);
+        }
         heads.push(head);
     }
     for head in &heads[1..] {
@@ -198,7 +199,9 @@ async fn checkpoints_form_a_tree_and_keep_opaque_bytes(store: &Store) {
         let reading = store.read(move |tx| Ok((tx.head(thread, Some(id))?, tx.task_records(thread, id)?)));
         let (stored, records) = reading.await.unwrap();
         assert!(json!(stored.state.view(None)) == json!(head.state.view(None)));
-        assert_eq!((&stored.mark.unwrap().opaque, records.len(), &records[0].opaque), (&opaque, 1, &opaque));
+        let (found, made) = (stored.mark.unwrap(), head.mark.as_ref().unwrap());
+        assert_eq!((found.depth, &found.next, &found.opaque), (made.depth, &made.next, &made.opaque));
+        assert_eq!((records.len(), &records[0].opaque), (1, &opaque));
     }
     // 5 forks from 2, so it follows neither 3 nor 4.
     for (from, to, follows) in [(1, 3, true), (2, 6, true), (3, 6, false), (4, 5, false), (3, 2, false)] {
