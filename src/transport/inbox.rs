@@ -196,4 +196,38 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn damaged_frames_read_the_same_however_they_are_cut_and_spare_the_message_before_them() {
+        let (mut random, mut codes) = (StdRng::seed_from_u64(3), Vec::new());
+        for _ in 0..5000 {
+            let mut sent = Vec::new();
+            write(&mut sent, OpCode::Data(Data::Text), true, b"sound");
+            let sound = sent.len();
+            for _ in 0..4 {
+                let opcode = OpCode::from([0, 1, 2, 8, 9, 10][random.random_range(0..6)]);
+                let bytes = vec![b'a'; [0, 2, 125, 126, 200][random.random_range(0..5)]];
+                write(&mut sent, opcode, random.random_bool(0.7), &bytes);
+            }
+            for _ in 0..random.random_range(0..4) {
+                let at = random.random_range(sound..sent.len());
+                sent[at] = random.random();
+            }
+            let [(received, closing), (again, _)] = [sent.clone(), sent].map(|sent| {
+                let (mut inbox, mut received) = (inbox(&mut random, sent, 300), Vec::new());
+                loop {
+                    match inbox.next().now_or_never().unwrap() {
+                        Some(Ok(next)) => received.push(next),
+                        last => break (received, last.and_then(Result::err)),
+                    }
+                }
+            });
+            assert_eq!((&received[0], &received), (&Received::Message("sound".into()), &again));
+            assert!(!received.iter().any(|it| matches!(it, Received::Message(bytes) if bytes.len() > 300)));
+            codes.extend(closing.map(|(code, _)| code));
+        }
+        for code in [CloseCode::Normal, CloseCode::Protocol, CloseCode::Invalid, CloseCode::Size] {
+            assert!(codes.contains(&code), "no case closed with {code:?}");
+        }
+    }
 }
